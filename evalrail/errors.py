@@ -1,0 +1,36 @@
+"""The errors that users see. Each says where, what and how to mend it. Anything else is a bug."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class EvalrailError(Exception):
+    """The root of every error that evalrail raises on purpose."""
+
+
+class InputError(EvalrailError):
+    """A suite, dataset, option or setting is wrong."""
+
+
+class NotFoundError(InputError):
+    """A run, scoring, model or case that was named does not exist."""
+
+
+class StoreError(EvalrailError):
+    """The store could not be read or written. It may work later."""
+
+
+class DamagedError(EvalrailError):
+    """Something in the store is missing or unreadable. Trying again will not help."""
+
+
+class OrchestrationError(EvalrailError):
+    """Prefect, or the cluster behind it, could not be reached or started."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known word, or else lists them."""
+    known = sorted(known)
+    if nearest := get_close_matches(word, known, n=1):
+        return f'Did you mean "{nearest[0]}"?'
+    return f"Choose from: {', '.join(known)}." if known else ""

@@ -1,0 +1,1 @@
+"""Pydantic records and Arrow schemas: the shapes that every other part agrees on."""

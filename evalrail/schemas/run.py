@@ -1,0 +1,115 @@
+"""The records that describe a run and its scorings in the store."""
+
+import secrets
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StringConstraints
+
+from evalrail.schemas.summary import Origin, Record, Summary
+
+FORMAT = 1
+
+RunId = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9]{5,39}$")]
+
+
+def new_run_id() -> str:
+    """Return a random id. It is all letters, so that no spreadsheet takes it for a number."""
+    return "".join(secrets.choice("bcdfghjkmnpqrstvwxz") for _ in range(12))
+
+
+class CaseSet(Record):
+    """Frozen cases: a list of files that are named by their content and shared between runs."""
+
+    hash: str
+    count: int
+    parts: list[str]
+    part_size: int
+
+
+class Validation(Record):
+    """What was checked about a set of cases that passed."""
+
+    checks: list[str]
+    warnings: list[str] = Field(default_factory=list)
+
+
+class ModelRecord(Record):
+    """A model as it was asked, less its secrets."""
+
+    name: str
+    kind: Literal["chat", "python", "http", "recorded"]
+    model: str | None = None
+    revision: str | None = None
+    prompt: dict[str, Any] = Field(default_factory=dict)
+    params: dict[str, Any] = Field(default_factory=dict)
+    # The case's fields that reached the model. Null stands for all of them.
+    reads: list[str] | None = None
+    # Equal exactly when the same cases would give the same requests.
+    fingerprint: str = ""
+
+
+class Shard(Record):
+    """One model's replies to the cases from `start` up to `stop`: the unit of work."""
+
+    run_id: str
+    model: str
+    name: str
+    start: int
+    stop: int
+
+
+class Manifest(Record):
+    """All that is fixed when a run starts."""
+
+    format: int = FORMAT
+    run_id: RunId
+    suite: str
+    started_at: datetime
+    origin: Origin = "command"
+    tags: list[str] = Field(default_factory=list)
+    git_commit: str | None = None
+    partial: bool = False
+    reuse: bool = False
+    # Set for a run that reuses nothing. It keeps that run's verdicts apart from earlier ones.
+    fresh: str | None = None
+    cases: CaseSet
+    validation: Validation
+    models: list[ModelRecord]
+    repeats: int = 1
+    shard_size: int
+    # The suite as written, with variables unexpanded and secrets redacted. Never executed.
+    settings: dict[str, Any] = Field(default_factory=dict)
+    suite_path: str | None = None
+    picked_models: list[str] = Field(default_factory=list)
+    overrides: list[str] = Field(default_factory=list)
+
+    def shards(self) -> list[Shard]:
+        step = max(1, self.shard_size // self.repeats)
+        return [
+            Shard(
+                run_id=self.run_id,
+                model=model.name,
+                name=f"m{number:03}-{start:09}",
+                start=start,
+                stop=min(start + step, self.cases.count),
+            )
+            for number, model in enumerate(self.models)
+            for start in range(0, self.cases.count, step)
+        ]
+
+
+class Scoring(Record):
+    """One grading of a run."""
+
+    format: int = FORMAT
+    scoring_id: str
+    created_at: datetime
+    # Equal exactly when two scorings used the same scorers and judge.
+    grading: str
+    settings: dict[str, Any] = Field(default_factory=dict)
+    # The run's cases with any corrected answers.
+    cases: CaseSet
+    # The score file of each shard, by the shard's name.
+    scores: dict[str, str]
+    summary: Summary

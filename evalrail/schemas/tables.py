@@ -1,0 +1,126 @@
+"""The Arrow schemas of the store's Parquet files. docs/store.md describes each column.
+
+A column may be added at any time: files that lack it read as null there.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+TEXT = pa.large_string()
+JSON = TEXT
+TEXTS = pa.large_list(TEXT)
+TIME = pa.timestamp("us", "UTC")
+
+
+class Table:
+    """One kind of Parquet file, and the Polars frame that it reads as."""
+
+    def __init__(self, **columns: pa.DataType) -> None:
+        self.arrow = pa.schema(columns.items())
+        self.polars = pl.Schema(self.arrow)
+
+    def conform(self, frame: pl.DataFrame, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Return exactly this table's columns, or those named, with null for the absent ones."""
+        wanted = {name: self.polars[name] for name in columns or self.polars}
+        have = frame.columns
+        return frame.with_columns(
+            (pl.col(name) if name in have else pl.lit(None)).cast(kind).alias(name)
+            for name, kind in wanted.items()
+        ).select(list(wanted))
+
+    def empty(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        return pl.DataFrame(schema=self.polars).select(columns or pl.all())
+
+    def frame(self, columns: Mapping[str, Sequence[Any]]) -> pl.DataFrame:
+        """Build a frame from Python values. A lone surrogate becomes U+FFFD."""
+        series = []
+        for name, values in columns.items():
+            try:
+                series.append(pl.Series(name, values, self.polars[name]))
+            except (UnicodeEncodeError, TypeError):
+                series.append(pl.Series(name, _storable(values), self.polars[name]))
+        return self.conform(pl.DataFrame(series))
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return [_storable(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+CASES = Table(
+    id=TEXT,
+    input=TEXT,
+    messages=JSON,
+    history=JSON,
+    expected=TEXTS,
+    context=TEXTS,
+    reference=TEXT,
+    criteria=TEXT,
+    scorers=JSON,
+    expect_refusal=pa.bool_(),
+    metadata=JSON,
+)
+
+# What identifies a planned reply within its run.
+PLANNED = ["model", "case_id", "repeat"]
+_PLANNED = {"model": TEXT, "case_id": TEXT, "repeat": pa.int32()}
+
+_USAGE = {
+    "input_tokens": pa.int64(),
+    "output_tokens": pa.int64(),
+    "cached_tokens": pa.int64(),
+    "reasoning_tokens": pa.int64(),
+    "cost_usd": pa.float64(),
+    "latency": pa.float64(),
+    "reused_from": TEXT,
+}
+
+REPLIES = Table(
+    run_id=TEXT,
+    **_PLANNED,
+    text=TEXT,
+    reasoning=TEXT,
+    refusal=TEXT,
+    tool_calls=JSON,
+    context=TEXTS,
+    finish_reason=TEXT,
+    error=TEXT,
+    provider_model=TEXT,
+    **_USAGE,
+    attempts=pa.int32(),
+    started_at=TIME,
+    finished_at=TIME,
+    dropped_params=TEXT,
+    request_key=TEXT,
+    request=JSON,
+    response=TEXT,
+)
+
+# A score repeats its reply's usage, so that summaries and comparisons never open the replies.
+SCORES = Table(
+    run_id=TEXT,
+    **_PLANNED,
+    outcome=TEXT,
+    graded=pa.bool_(),
+    passed_by=TEXT,
+    final=pa.bool_(),
+    score=pa.float64(),
+    scorers=pa.large_list(
+        pa.struct({"name": TEXT, "score": pa.float64(), "passed": pa.bool_(), "detail": TEXT})
+    ),
+    judge_passed=pa.bool_(),
+    judge_reason=TEXT,
+    judge_cost_usd=pa.float64(),
+    judge_reused=pa.bool_(),
+    error=TEXT,
+    varies=pa.bool_(),
+    provider_model=TEXT,
+    dropped_params=TEXT,
+    **_USAGE,
+)
+
+REUSE = Table(request_key=TEXT, run_id=TEXT, log=TEXT, at=TIME)
