@@ -1,5 +1,6 @@
 """A dataset's rows as cases."""
 
+from collections.abc import Collection
 from typing import Any
 
 import polars as pl
@@ -13,7 +14,7 @@ from evalrail.schemas.settings import as_list, as_text
 from evalrail.schemas.tables import CASES
 
 
-def read_cases(dataset: Dataset) -> Cases:
+def read_cases(dataset: Dataset, templated: Collection[str] = ()) -> Cases:
     """Read a dataset. Raises NotFoundError if its source is absent."""
     if not dataset.path.exists():
         raise NotFoundError(f"{dataset.path}: there is no such file. Check `dataset`.")
