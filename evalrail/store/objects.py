@@ -1,0 +1,49 @@
+"""Named, immutable bytes in a folder or a bucket: all that the store asks of either."""
+
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from evalrail.errors import InputError
+
+
+class Objects(Protocol):
+    """Every method raises StoreError if the place cannot be reached."""
+
+    location: str
+
+    def get(self, key: str) -> bytes | None:
+        """Return an object, or None if it is known not to exist."""
+
+    def put(self, key: str, data: bytes) -> None:
+        """Write an object so that readers see all of it or nothing."""
+
+    def list(self, prefix: str, page: int = 1000) -> Iterator[str]:
+        """Yield the keys that start with a prefix, in order, fetching `page` at a time."""
+
+    def delete(self, keys: Sequence[str]) -> None:
+        """Remove objects. One that is already gone is no error."""
+
+
+def open_objects(location: str | Path) -> Objects:
+    if str(location).startswith("s3://"):
+        from evalrail.store.bucket import Bucket
+
+        return Bucket(str(location))
+    if "://" in str(location):
+        raise InputError(f"{location}: a store is a folder or s3://bucket/prefix.")
+    from evalrail.store.folder import Folder
+
+    return Folder(Path(location))
+
+
+def unique_name() -> str:
+    """Return a name that no other writer will use. Later names sort after earlier ones."""
+    return f"{time.time_ns():x}{secrets.token_hex(4)}"
+
+
+def newest_first(nanoseconds: int) -> str:
+    """Return a name that sorts before those of earlier times, since S3 lists only ascending."""
+    return f"{10**19 - 1 - nanoseconds:019}"

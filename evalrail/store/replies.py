@@ -1,0 +1,120 @@
+"""Replies, appended in small parts to logs and then compacted.
+
+runs/RUN/replies/SHARD/NAME.parquet             the models' replies
+runs/RUN/verdicts/SHARD/JUDGING/NAME.parquet    the judge's replies
+runs/RUN/superseded/NAME.parquet                rows that lost to a better one at compaction
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import polars as pl
+
+from evalrail.errors import StoreError
+from evalrail.schemas.keys import digest
+from evalrail.schemas.run import Shard
+from evalrail.schemas.tables import PLANNED, REPLIES
+from evalrail.store.codec import MissingError, encode_table, read_tables
+from evalrail.store.folder import Folder
+from evalrail.store.objects import Objects, unique_name
+
+_RANKED_BY = [*PLANNED, "error", "finished_at"]
+
+
+def replies_log(shard: Shard) -> str:
+    return f"runs/{shard.run_id}/replies/{shard.name}/"
+
+
+def verdicts_log(shard: Shard, judging: str) -> str:
+    return f"runs/{shard.run_id}/verdicts/{shard.name}/{judging}/"
+
+
+class ReplyFiles:
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+
+    def files(self, log: str) -> list[str]:
+        return list(self._objects.list(log))
+
+    def read(self, log: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Return one row per model, case and repeat: a reply beats an error, then the earliest."""
+        return self.snapshot(log, columns)[1]
+
+    def snapshot(
+        self, log: str, columns: Sequence[str] | None = None
+    ) -> tuple[list[str], pl.DataFrame]:
+        """Return what `read` does, and the files that it came from."""
+        files, rows = self._read_all(log, columns and list({*columns, *_RANKED_BY}))
+        return files, (_ranked(rows)[0] if len(files) > 1 else rows).select(columns or pl.all())
+
+    def paid(self, run_id: str, columns: Sequence[str]) -> pl.DataFrame:
+        """Return every row that this run asked for itself, the judge's and the superseded too."""
+        wanted = list({*columns, *_RANKED_BY, "request_key", "reused_from"})
+        folders = [key for key in self._objects.list(f"runs/{run_id}/") if _holds_replies(key)]
+        logs = sorted({key.rpartition("/")[0] + "/" for key in folders})
+        rows = pl.concat([REPLIES.empty(wanted), *(self._read_all(g, wanted)[1] for g in logs)])
+        rows = rows.filter(pl.col("reused_from").is_null())
+        return rows.unique([*PLANNED, "request_key", "finished_at"]).select(columns)
+
+    def append(self, log: str, rows: pl.DataFrame) -> None:
+        """Add a part. While the store is down it waits on this machine for `recover`."""
+        key, data = f"{log}{unique_name()}.parquet", encode_table(REPLIES, rows)
+        try:
+            self._objects.put(key, data)
+        except StoreError:
+            self._spool.put(key, data)
+
+    def recover(self, prefix: str) -> None:
+        """Move into the store the parts under a prefix that an outage left on this machine."""
+        for key in self._spool.list(prefix):
+            if data := self._spool.get(key):
+                self._objects.put(key, data)
+                self._spool.delete([key])
+
+    def compact(self, log: str) -> None:
+        """Replace a log's parts with one file. No row is dropped, so no payment is forgotten."""
+        if len(self.files(log)) < 2:
+            return
+        files, rows = self._read_all(log, None)
+        best, rest = _ranked(rows)
+        if rest.height:
+            run = "/".join(log.split("/")[:2])
+            key = f"{run}/superseded/{unique_name()}.parquet"
+            self._objects.put(key, encode_table(REPLIES, rest))
+        self._objects.put(f"{log}{unique_name()}.parquet", encode_table(REPLIES, best))
+        # Readers cope with leftover parts, so credentials that cannot delete still work.
+        with suppress(StoreError):
+            self._objects.delete(files)
+
+    def _read_all(self, log: str, columns: Sequence[str] | None) -> tuple[list[str], pl.DataFrame]:
+        files = self.files(log)
+        while True:
+            try:
+                return files, read_tables(self._objects, files, REPLIES, columns)
+            except MissingError:
+                # Another process compacted the log after it was listed.
+                if files == (files := self.files(log)):
+                    raise
+
+    @property
+    def _spool(self) -> Folder:
+        state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
+        return Folder(state / "evalrail" / "unsaved" / digest(self._objects.location))
+
+
+def _holds_replies(key: str) -> bool:
+    return key.split("/")[2] in ("replies", "verdicts", "superseded")
+
+
+def _ranked(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Split rows into the best for each planned reply, and the rest. Of errors the last is best."""
+    if rows.select(PLANNED).is_unique().all():
+        return rows, rows.clear()
+    failed, time = pl.col("error").is_not_null(), pl.col("finished_at").cast(pl.Int64)
+    rows = rows.unique([*PLANNED, "finished_at"]).sort(
+        failed, pl.when(failed).then(-time).otherwise(time)
+    )
+    best = pl.struct(PLANNED).is_first_distinct()
+    return rows.filter(best), rows.filter(~best)

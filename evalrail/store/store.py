@@ -1,0 +1,38 @@
+"""A store, in a folder or a bucket."""
+
+import os
+from pathlib import Path
+
+from evalrail.schemas.run import FORMAT
+from evalrail.schemas.summary import Record
+from evalrail.store.cases import CaseFiles
+from evalrail.store.codec import read_record, write_record
+from evalrail.store.objects import open_objects
+from evalrail.store.replies import ReplyFiles
+from evalrail.store.reuse import ReuseIndex
+from evalrail.store.runs import RunFiles
+from evalrail.store.scorings import ScoringFiles
+
+DEFAULT = ".evalrail"
+
+
+class _Stamp(Record):
+    format: int = FORMAT
+
+
+class Store:
+    """Opening one touches nothing. With no location it is EVALRAIL_STORE, or else `.evalrail`."""
+
+    def __init__(self, location: str | Path | None = None) -> None:
+        self.objects = open_objects(location or os.environ.get("EVALRAIL_STORE") or DEFAULT)
+        self.location = self.objects.location
+        self.cases = CaseFiles(self.objects)
+        self.runs = RunFiles(self.objects)
+        self.replies = ReplyFiles(self.objects)
+        self.reuse = ReuseIndex(self.objects)
+        self.scorings = ScoringFiles(self.objects)
+
+    def check_writable(self) -> None:
+        """Raise unless this release can write here. Call it before anything is paid for."""
+        read_record(self.objects, "evalrail.json", _Stamp)
+        write_record(self.objects, "evalrail.json", _Stamp())
