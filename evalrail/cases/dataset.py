@@ -1,25 +1,138 @@
-"""Where a suite's cases come from."""
+"""Where a suite's cases come from, and how to read them."""
 
+import io
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-import polars as pl
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
-from evalrail.schemas.settings import LocalPath, Settings, Texts
+from evalrail.schemas.settings import Settings, Text, Texts, as_list, locate
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
-class Dataset(Settings):
-    """A suite's `dataset`. A bare path is short for `{path: ...}`."""
+class Pick(Settings):
+    """Where one field comes from. A bare name is short for `{column: ...}`."""
 
-    path: LocalPath
-    where: dict[str, Texts] = Field(default_factory=dict)
-    expectations: list[Any] = Field(default_factory=list)
+    column: Text
+    pattern: str | None = None
+    split: str | None = Field(default=None, min_length=1)
+    parse: Literal["json"] | None = None
 
     @classmethod
     def expand(cls, given: Any) -> Any:
-        return {"path": given} if isinstance(given, str | Path) else given
+        return {"column": given} if isinstance(given, str | int) else given
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"this is not a regular expression: {error}.") from None
+        return pattern
+
+
+class Sample(Settings):
+    """A repeatable choice of cases. A bare number is short for `{size: ...}`."""
+
+    size: PositiveInt
+    seed: int = 0
+    by: Texts = Field(default_factory=list)
+
+    @classmethod
+    def expand(cls, given: Any) -> Any:
+        return given if isinstance(given, dict | cls) else {"size": given}
+
+
+def _expectation(given: Any) -> Any:
+    """Return `{type, ...arguments}`, from that, `{type, kwargs}` or `{name: arguments}`."""
+    if isinstance(given, dict) and len(given) == 1 and "type" not in given:
+        [(name, arguments)] = given.items()
+        given = {"type": name, "kwargs": arguments}
+    if isinstance(given, dict) and isinstance(given.get("type"), str):
+        flat = dict(given)
+        if isinstance(arguments := flat.pop("kwargs", {}), dict):
+            return flat | arguments
+    raise ValueError("write a check as {type: expect_column_values_to_be_unique, column: input}.")
+
+
+Expectation = Annotated[dict[str, Any], BeforeValidator(_expectation)]
+
+# The keys that mean something for only one kind of source.
+_ONLY_WITH = {
+    "path": ("ref", "encoding", "columns", "sheet", "under"),
+    "huggingface": ("config", "split", "revision"),
+}
+
+
+class Dataset(Settings):
+    """A suite's `dataset`. A bare path is short for `{path: ...}`, a list for `{cases: ...}`."""
+
+    path: str | None = None
+    cases: list[dict[Text, Any]] | None = None
+    huggingface: str | None = None
+
+    ref: Text | None = None
+    encoding: Text | None = None
+    columns: list[Text] | None = None
+    sheet: Text | None = None
+    under: Text | None = None
+
+    config: Text | None = None
+    split: Text | None = None
+    revision: Text | None = None
+
+    fields: dict[Text, Pick | None] = Field(default_factory=dict)
+    where: dict[Text, Texts] = Field(default_factory=dict)
+    sample: Sample | None = None
+    expectations: Annotated[list[Expectation], BeforeValidator(as_list)] = Field(
+        default_factory=list
+    )
+
+    @classmethod
+    def expand(cls, given: Any) -> Any:
+        if isinstance(given, str | Path):
+            return {"path": given}
+        return {"cases": given} if isinstance(given, list | tuple) else given
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _located(cls, path: Any) -> Any:
+        if not isinstance(path, str | Path) or str(path).startswith("s3://"):
+            return path
+        if "://" in str(path):
+            raise ValueError("a path is a file, a glob or s3://bucket/key. Download the file.")
+        return str(locate(path))
+
+    @field_validator("huggingface", mode="before")
+    @classmethod
+    def _name_or_folder(cls, name: Any) -> Any:
+        return str(locate(name)) if isinstance(name, str | Path) and locate(name).is_dir() else name
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str | None) -> str | None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f'there is no encoding "{encoding}". Try cp1252 or gb18030.') from None
+        return encoding
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if [self.path, self.cases, self.huggingface].count(None) != 2:
+            raise ValueError("give exactly one of `path`, `cases` and `huggingface`.")
+        for source, keys in _ONLY_WITH.items():
+            for key in keys:
+                if getattr(self, key) is not None and getattr(self, source) is None:
+                    raise ValueError(f"`{key}` applies only with `{source}`. Remove it.")
+        if self.ref and str(self.path).startswith("s3://"):
+            raise ValueError("`ref` names a git commit, which a bucket does not have. Remove it.")
+        return self
 
 
 @dataclass(frozen=True)
@@ -27,5 +140,5 @@ class Cases:
     """Cases as read. The frame has the stored columns, and `source` and `line` for messages."""
 
     name: str
-    frame: pl.DataFrame
+    frame: "pl.DataFrame"
     warnings: list[str] = field(default_factory=list)

@@ -1,44 +1,133 @@
-"""A dataset's rows as cases."""
+"""A dataset as cases."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import PurePath
 
 import polars as pl
 
+from evalrail.cases.building import Builder
+from evalrail.cases.columns import INNER, USUAL, Columns
 from evalrail.cases.dataset import Cases, Dataset
-from evalrail.errors import NotFoundError
-from evalrail.files.rows import read_rows
-from evalrail.schemas.case import matching
-from evalrail.schemas.keys import digests, to_json
-from evalrail.schemas.settings import as_list, as_text
+from evalrail.cases.selecting import filtered, sampled
+from evalrail.cases.sources import Part, file_parts
+from evalrail.cases.values import unpacked
+from evalrail.errors import InputError, StoreError
+from evalrail.files import limits
+from evalrail.files.problems import place, refuse
+from evalrail.files.source import Row, loosely
+from evalrail.schemas.keys import digests
 from evalrail.schemas.tables import CASES
+
+# How many rows are Python objects at one time.
+BATCH = 8192
 
 
 def read_cases(dataset: Dataset, templated: Collection[str] = ()) -> Cases:
-    """Read a dataset. Raises NotFoundError if its source is absent."""
-    if not dataset.path.exists():
-        raise NotFoundError(f"{dataset.path}: there is no such file. Check `dataset`.")
-    columns: dict[str, list[Any]] = {name: [] for name in CASES.polars}
-    lines = []
-    for line, row in read_rows(dataset.path):
-        lines.append(line)
-        if isinstance(row.get("input"), list):
-            row["messages"], row["input"] = row["input"], row["input"][-1]["content"]
-        for name in ("id", "input", "reference", "criteria"):
-            columns[name].append(as_text(row.pop(name, None)))
-        for name in ("expected", "context"):
-            value = row.pop(name, None)
-            columns[name].append(None if value is None else list(map(as_text, as_list(value))))
-        for name in ("messages", "history", "scorers"):
-            columns[name].append(to_json(value) if (value := row.pop(name, None)) else None)
-        columns["expect_refusal"].append(bool(row.pop("expect_refusal", False)))
-        columns["metadata"].append(to_json(row) if row else None)
-    frame = CASES.frame(columns).with_columns(
-        source=pl.lit(dataset.path.name), line=pl.Series(lines, dtype=pl.Int64)
+    """Read a dataset. Raises NotFoundError if its source is absent, and otherwise InputError.
+
+    `templated` are the variables that the suite's prompts use.
+    """
+    name = PurePath(dataset.path or dataset.huggingface or "dataset").name
+    frames = [CASES.empty().with_columns(source=pl.lit(name), line=pl.lit(0, pl.Int64))]
+    problems: list[str] = []
+    try:
+        for part in _parts(dataset, templated):
+            problems += _read_part(part, dataset, templated, frames)
+    except StoreError as error:
+        raise InputError(f"dataset: {error}") from None
+    refuse(problems)
+    frame = _with_ids(pl.concat(frames))
+    _refuse_long_values(frame)
+    if len(frame) and dataset.where:
+        frame = filtered(frame, dataset.where, f"{name}: dataset.where")
+    if len(frame) and dataset.sample:
+        frame = sampled(frame, dataset.sample)
+    return Cases(name, frame)
+
+
+def _parts(dataset: Dataset, templated: Collection[str]) -> Iterator[Part]:
+    if dataset.path:
+        picked = [pick.column for pick in dataset.fields.values() if pick]
+        roots = [column.replace("[", ".").partition(".")[0] for column in picked]
+        likely = [*USUAL, *chain(*USUAL.values()), *picked, *roots, *templated]
+        yield from file_parts(dataset, dataset.path, likely)
+    elif dataset.huggingface:
+        from evalrail.cases.hub import hub_part
+
+        yield hub_part(dataset, dataset.huggingface)
+    else:
+        yield Part("dataset", lambda: enumerate(map(dict, dataset.cases or []), 1))
+
+
+def _read_part(
+    part: Part, dataset: Dataset, templated: Collection[str], frames: list[pl.DataFrame]
+) -> list[str]:
+    """Add a part's cases to `frames`, and return its problems.
+
+    Even the last row can change what a column means. A part is then read a second time, which is
+    rare, and cheaper than always holding its rows.
+    """
+    columns, built = Columns(part.name), []
+    builder, stale = None, False
+    for lines, rows in _batches(part):
+        stale |= columns.survey(rows) and builder is not None
+        if not stale:
+            try:
+                builder = builder or Builder(part, columns, dataset.fields, templated)
+                built.append(builder.build(lines, rows))
+            except InputError:
+                stale = True
+    if stale:
+        built.clear()
+        builder = Builder(part, columns, dataset.fields, templated)
+        built += [builder.build(lines, rows) for lines, rows in _batches(part)]
+    frames += built
+    return builder.finish() if builder else []
+
+
+def _batches(part: Part) -> Iterator[tuple[list[int], list[Row]]]:
+    numbered = part.rows()
+    while True:
+        lines, rows = [], []
+        for line, row in islice(numbered, BATCH):
+            lines.append(line)
+            rows.append(row)
+        if not rows:
+            return
+        for name in set(chain.from_iterable(rows)):
+            if loosely(name) == "metadata":
+                _flatten(rows, name)
+        yield lines, rows
+
+
+def _flatten(rows: list[Row], name: str) -> None:
+    for row in rows:
+        # Text that only looks like JSON is ordinary metadata.
+        with suppress(ValueError):
+            if isinstance(inner := unpacked(row.get(name) or {}), dict):
+                row.pop(name, None)
+                row.update({f"{INNER}{key}": value for key, value in inner.items()})
+
+
+def _with_ids(frame: pl.DataFrame) -> pl.DataFrame:
+    """Give a case that has no id its input's hash and its occurrence number."""
+    if not frame["id"].has_nulls():
+        return frame
+    asked = frame.select(pl.coalesce("messages", "input", pl.lit("")))
+    hashes = pl.concat(
+        pl.Series(digests(some.to_series().to_list())).str.head(12)
+        for some in asked.iter_slices(BATCH)
     )
-    if frame["id"].has_nulls():
-        asked = frame.select(pl.coalesce("messages", "input", pl.lit(""))).to_series()
-        frame = frame.with_columns(hash=pl.Series(digests(asked)).str.head(12))
-        made = pl.format("{}-{}", "hash", pl.int_range(1, pl.len() + 1).over("hash"))
-        frame = frame.with_columns(pl.col("id").fill_null(made)).drop("hash")
-    return Cases(dataset.path.name, frame.filter(matching(dataset.where)))
+    made = pl.format("{}-{}", "hash", pl.col("hash").cum_count().over("hash"))
+    return frame.with_columns(hash=hashes).with_columns(pl.col("id").fill_null(made)).drop("hash")
+
+
+def _refuse_long_values(frame: pl.DataFrame) -> None:
+    sizes = pl.max_horizontal(
+        pl.col(pl.String).str.len_bytes(),
+        pl.col(pl.List(pl.String)).list.eval(pl.element().str.len_bytes()).list.max(),
+    )
+    long = frame.filter(sizes > limits.CELL_BYTES).select("source", "line")
+    refuse([f"{place(source, line)}: {limits.TOO_LONG}" for source, line in long.iter_rows()])

@@ -1,14 +1,42 @@
-"""A user's text file."""
+"""A user's file as bytes or text."""
 
+import io
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
-from evalrail.errors import InputError
+from evalrail.errors import InputError, NotFoundError
+from evalrail.files import limits
+
+
+def open_file(path: Path) -> IO[bytes]:
+    try:
+        if path.stat().st_size > limits.FILE_BYTES:
+            raise InputError(f"{path}: {limits.TOO_BIG}")
+        return path.open("rb")
+    except FileNotFoundError:
+        raise NotFoundError(f"{path}: there is no such file. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+@contextmanager
+def decoding(
+    data: IO[bytes], name: str, encoding: str | None = None, mend: str = "Save it as UTF-8."
+) -> Iterator[IO[str]]:
+    """Read bytes as text with plain line ends: UTF-8, -16 or -32 unless told otherwise."""
+    encoding = encoding or json.detect_encoding(data.read(4))
+    data.seek(0)
+    with io.TextIOWrapper(data, encoding) as text:
+        try:
+            yield text
+        except UnicodeError:
+            kind = encoding.upper().removesuffix("-SIG")
+            raise InputError(f"{name}: this is not {kind} text. {mend}") from None
 
 
 def read_text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
+    with open_file(path) as data, decoding(data, str(path)) as text:
+        return text.read()

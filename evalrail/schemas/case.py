@@ -1,9 +1,13 @@
 """A case as templates and users' functions see it."""
 
 import json
+import math
+import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
+import orjson
 import polars as pl
 
 from evalrail.schemas.keys import to_json
@@ -12,6 +16,9 @@ from evalrail.schemas.tables import CASES
 
 # The columns that say how a case is graded. The model under test never sees them.
 ANSWER_KEY = ["expected", "reference", "criteria", "scorers", "expect_refusal"]
+
+_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
+_ITEM = r'"(?:[^"\\]|\\.)*"|[^,\[\]\s]+'
 
 _decode = json.JSONDecoder(parse_float=Written).decode
 
@@ -42,15 +49,46 @@ def each_case(frame: pl.DataFrame) -> Iterator[Case]:
         yield Case(row["metadata"], **row)
 
 
+def written_json(value: Any) -> str:
+    """Return JSON in which a decimal number keeps the digits that its author wrote."""
+    try:
+        return orjson.dumps(value, _written, orjson.OPT_NON_STR_KEYS).decode()
+    except TypeError:
+        # An integer past 64 bits, or a lone surrogate, which is left for the table to replace.
+        return json.dumps(value, default=str, ensure_ascii=False, separators=(",", ":"))
+
+
+def _written(value: Any) -> Any:
+    if not isinstance(value, Written):
+        return orjson.Fragment(to_json(value))
+    if not math.isfinite(value):
+        return value.text
+    return orjson.Fragment(value.text) if re.fullmatch(_NUMBER, value.text) else float(value)
+
+
 def field(name: str) -> pl.Expr:
-    """Return a case's field or metadata value as text, or null where the case has none."""
+    """Return a case's field or metadata value as text, or null where the case has none.
+
+    Accents in metadata are composed, so that a label is one value however it was typed.
+    """
     if name in CASES.polars:
         listed = CASES.polars[name] == pl.List(pl.String)
         return pl.col(name).list.join(", ") if listed else pl.col(name).cast(pl.String)
-    return pl.col("metadata").str.json_path_match(f"$[{to_json(name)}]").alias(name)
+    key = to_json(name)
+    # The path's reader would print 1.10 as 1.1, so it is shown the number in quotes.
+    number = f"([{{,]{pl.escape_regex(key)}:)({_NUMBER})"
+    metadata = pl.col("metadata").str.replace_all(number, '${1}"${2}"')
+    return metadata.str.json_path_match(f"$[{key}]").str.normalize("NFC").alias(name)
 
 
 def matching(where: dict[str, list[str]]) -> pl.Expr:
-    """Select the cases in which every named field has one of its listed values."""
-    tests = (field(name).is_in(values).fill_null(False) for name, values in where.items())
+    """Select the cases in which every named field has, or lists, one of its given values."""
+    tests = (_has(field(name), values) for name, values in where.items())
     return pl.all_horizontal(pl.lit(True), *tests)
+
+
+def _has(text: pl.Expr, values: list[str]) -> pl.Expr:
+    values = [*values, *(unicodedata.normalize("NFC", value) for value in values)]
+    items = pl.when(text.str.starts_with("[")).then(text).str.extract_all(_ITEM)
+    lists_one = items.list.eval(pl.element().is_in([*values, *map(to_json, values)])).list.any()
+    return (text.is_in(values) | lists_one).fill_null(False)

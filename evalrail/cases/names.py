@@ -1,0 +1,35 @@
+"""Matching the names that people give columns."""
+
+from collections.abc import Iterable
+
+import orjson
+import polars as pl
+
+from evalrail.errors import InputError, suggest
+from evalrail.files.source import loosely
+from evalrail.schemas.case import field
+from evalrail.schemas.tables import CASES
+
+
+def spelling(name: str, names: Iterable[str]) -> str | None:
+    """Return the one of `names` that is meant: the same, or else the same but for its case."""
+    alike = [other for other in names if loosely(other) == loosely(name)]
+    return name if name in alike else next(iter(alike), None)
+
+
+def field_names(frame: pl.DataFrame) -> list[str]:
+    """Return the fields and the metadata that at least one case has."""
+    names = {name: None for name in CASES.polars if frame[name].count() and name != "metadata"}
+    for metadata in frame["metadata"].drop_nulls().unique(maintain_order=True):
+        names.update(dict.fromkeys(orjson.loads(metadata)))
+    return list(names)
+
+
+def find_field(frame: pl.DataFrame, name: str, setting: str) -> str:
+    """Return the field or metadata that a setting names, or raise."""
+    if name in CASES.polars or frame.head(100).select(field(name).count()).item():
+        return name
+    names = field_names(frame)
+    if found := spelling(name, names) or spelling(name.removeprefix("metadata."), names):
+        return found
+    raise InputError(f'{setting}: no case has "{name}". {suggest(name, names)}')
