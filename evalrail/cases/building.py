@@ -46,7 +46,7 @@ class Builder:
         self._named = {
             name: column
             for name in sorted(templated)
-            if name not in self.supplies and name not in USUAL and (column := columns.find(name))
+            if name not in (*self.supplies, *CASES.polars) and (column := columns.find(name))
         }
         self._asked = [
             name
@@ -126,7 +126,7 @@ class Builder:
 
     def _read_inputs(self, given: dict[str, list[Any]], draft: dict[str, list[Any]]) -> None:
         supply = self.supplies["input"]
-        packed = all(loosely(column) == "messages" for column in supply.columns) and supply.whole
+        packed = supply.whole and all(loosely(column) == "messages" for column in supply.columns)
         draft["input"] = inputs = given["input"]
         if _is_plain(inputs) and not packed:
             return

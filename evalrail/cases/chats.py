@@ -79,7 +79,7 @@ def _url(image: Any, beside: Beside) -> str:
             "of the dataset's file. Copy it there."
         )
     try:
-        with beside(name) as file:
+        with beside(image) as file:
             data = file.read(limits.CELL_BYTES)
     except InputError as error:
         raise ValueError(str(error)) from None

@@ -83,10 +83,14 @@ class Columns:
                 column for name in names for column in self._spelled(name) if column not in taken
             ]
 
-        found = {n: free([n]) or free(others) for n, others in USUAL.items() if n not in fields}
-        if "input" in found and free(["input"]):
-            # A chat is too likely to be the real input to be passed over in silence.
-            found["input"] += free(["messages"])
+        found = {name: free([name]) for name in USUAL if name not in fields}
+        for name, own in found.items():
+            # The field's own name beats the others, but a chat is never passed over in silence.
+            own += [
+                other
+                for other in free(USUAL[name])
+                if loosely(other) == "messages" or not any(self._meet(c, other) for c in own)
+            ]
         truth, sentence = free(["ground_truth"]), free(["expected_output"])
         if self._truth_is_listed and sentence and found.get("expected") == sentence + truth:
             chosen["expected"] = Supply(truth, Pick(column=truth[0], parse="json"))
@@ -112,6 +116,9 @@ class Columns:
     def _spelled(self, name: str) -> list[str]:
         return [column for column in self.names if loosely(column) == name]
 
+    def _meet(self, one: str, other: str) -> bool:
+        return any(one in shape and other in shape for shape in self._shapes)
+
     def _chosen(self, name: str, pick: Pick) -> Supply:
         steps = re.sub(r"\[(-?\d+)\]", r".\1", pick.column).split(".")
         for length in range(len(steps), 0, -1):
@@ -124,7 +131,7 @@ class Columns:
 
     def _refuse_rivals(self, name: str, columns: list[str]) -> None:
         for pair in combinations(columns, 2):
-            if any(set(pair) <= set(shape) for shape in self._shapes):
+            if self._meet(*pair):
                 raise InputError(
                     f'{self.source}: more than one column could be "{name}": {listed(columns)}. '
                     f"Choose, by adding to `dataset`: {fields_line(name, pair[0])}"

@@ -55,7 +55,10 @@ def title(check: Check) -> str:
 
 
 def passes(frame: pl.DataFrame, checks: list[Check]) -> list[bool]:
-    return [bool(result.success) for result in _results(frame, checks, "BOOLEAN_ONLY")]
+    results = _results(frame, checks, "BOOLEAN_ONLY")
+    if reason := next(filter(None, map(_raised, results)), None):
+        raise RuntimeError(f"Great Expectations could not check the cases: {reason}")
+    return [bool(result.success) for result in results]
 
 
 def run(cases: pl.DataFrame, check: Check, setting: str) -> Finding:
@@ -72,12 +75,16 @@ def run(cases: pl.DataFrame, check: Check, setting: str) -> Finding:
         return Finding([(-1, str(error))], 1)
     if result.success:
         return Finding()
-    if not result.result:
-        raised = result.exception_info
-        reasons = (info["exception_message"] for info in raised.values() if hasattr(info, "get"))
-        reason = raised.get("exception_message") or next(reasons, "it gave no result")
+    if reason := _raised(result):
         return Finding([(-1, f"{setting}: {title(check)} could not run: {reason}")], 1)
     return _failure(result.result, check, setting, frame)
+
+
+def _raised(result: Any) -> str | None:
+    """Return the error that a check met. It is given for the whole check or for each metric."""
+    infos = [result.exception_info, *result.exception_info.values()]
+    reasons = (info.get("exception_message") for info in infos if hasattr(info, "get"))
+    return next(filter(None, reasons), None)
 
 
 def _failure(result: dict[str, Any], check: Check, setting: str, frame: pl.DataFrame) -> Finding:

@@ -17,7 +17,9 @@ from evalrail.errors import InputError, StoreError
 from evalrail.files import limits
 from evalrail.files.problems import place, refuse
 from evalrail.files.source import Row, loosely
+from evalrail.files.text import open_file
 from evalrail.schemas.keys import digests
+from evalrail.schemas.settings import locate
 from evalrail.schemas.tables import CASES
 
 # How many rows are Python objects at one time.
@@ -58,7 +60,10 @@ def _parts(dataset: Dataset, templated: Collection[str]) -> Iterator[Part]:
 
         yield hub_part(dataset, dataset.huggingface)
     else:
-        yield Part("dataset", lambda: enumerate(map(dict, dataset.cases or []), 1))
+        cases = dataset.cases or []
+        yield Part(
+            "dataset", lambda: enumerate(map(dict, cases), 1), lambda n: open_file(locate(n))
+        )
 
 
 def _read_part(
@@ -120,8 +125,10 @@ def _with_ids(frame: pl.DataFrame) -> pl.DataFrame:
         pl.Series(digests(some.to_series().to_list())).str.head(12)
         for some in asked.iter_slices(BATCH)
     )
-    made = pl.format("{}-{}", "hash", pl.col("hash").cum_count().over("hash"))
-    return frame.with_columns(hash=hashes).with_columns(pl.col("id").fill_null(made)).drop("hash")
+    # Counting within a million groups would take several times the memory of these two ranks.
+    numbers = hashes.str.to_integer(base=16)
+    occurrence = numbers.rank("ordinal") - numbers.rank("min") + 1
+    return frame.with_columns(pl.col("id").fill_null(hashes + "-" + occurrence.cast(pl.String)))
 
 
 def _refuse_long_values(frame: pl.DataFrame) -> None:

@@ -54,7 +54,7 @@ def file_parts(dataset: Dataset, path: str, likely: Sequence[str]) -> Iterator[P
 
 
 def _beside(open_name: Callable[[str], IO[bytes]], name: str, other: str) -> IO[bytes]:
-    return open_name(posixpath.join(posixpath.dirname(name), other))
+    return open_name(posixpath.normpath(posixpath.join(posixpath.dirname(name), other)))
 
 
 def _on_disk(path: str, ref: str | None) -> Found:

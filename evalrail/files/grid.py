@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 from evalrail.errors import InputError
-from evalrail.files.problems import place, quoted, refuse
+from evalrail.files.problems import mend, place, quoted, refuse
 from evalrail.files.source import Rows, Source
 
 Cells = list[str]
@@ -52,6 +52,7 @@ def grid_rows(grid: Grid, source: Source, ragged: bool = False) -> Rows:
             advice = "Add the missing cell, even if it is empty."
             if len(cells) > width:
                 advice = "Name the column." if ragged else "Quote a cell that holds the separator."
+            advice = mend(cells[0], {"": advice})
             count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
             problems.append(
                 f"{place(source.name, line)}: this row has {count}, but {origin} {width}. {advice}"
