@@ -42,6 +42,7 @@ def preload() -> None:
     with _lock:
         logging.getLogger("great_expectations").setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", module="great_expectations")
+        warnings.filterwarnings("ignore", message=".*GX Core")
         import great_expectations  # noqa: F401
 
 

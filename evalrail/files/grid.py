@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
+from statistics import multimode
 
 from evalrail.errors import InputError
 from evalrail.files.problems import mend, place, quoted, refuse
@@ -25,8 +26,8 @@ def find_header(top: Sequence[Cells], source: Source) -> int:
     known = [(source.recognises(cells), _filled(cells) > 1) for cells in top]
     if max(known)[0]:
         return known.index(max(known))
-    [(usual, _)] = Counter(map(_extent, reversed(top))).most_common(1)
-    wide = (_extent(cells) >= usual and _filled(cells) >= usual - 1 for cells in top)
+    usual = max(multimode(extent for extent in map(_extent, top) if extent > 1), default=1)
+    wide = (_extent(cells) >= usual and _filled(cells) >= max(2, usual - 1) for cells in top)
     return next((number for number, fits in enumerate(wide) if fits), 0)
 
 

@@ -20,9 +20,6 @@ from evalrail.files.problems import listed, place, quoted
 from evalrail.files.source import Rows, Source
 from evalrail.schemas.settings import as_text
 
-# What reading a file that is not a whole workbook raises. SyntaxError covers XML's errors.
-_DAMAGE = (zipfile.BadZipFile, OSError, KeyError, ValueError, TypeError, IndexError, SyntaxError)
-
 
 def workbook_rows(data: IO[bytes], source: Source) -> Rows:
     # It warns of styles and extensions that it would drop on saving, which never happens here.
@@ -32,7 +29,10 @@ def workbook_rows(data: IO[bytes], source: Source) -> Rows:
             raise InputError(f"{source.name}: {limits.TOO_BIG}")
         with closing(openpyxl.load_workbook(data, read_only=True, data_only=True)) as book:
             yield from grid_rows(_grid(_sheet(book.worksheets, source), source), source, True)
-    except _DAMAGE as error:
+    except InputError:
+        raise
+    except Exception as error:
+        # Damage surfaces from the zip, zlib, XML and workbook layers, as a dozen unrelated kinds.
         problem = f"this is not a readable workbook ({error})"
         raise InputError(f"{source.name}: {problem}. Save it as .xlsx, with no password.") from None
 
@@ -111,6 +111,6 @@ def _number(value: float, style: str) -> str:
     style = re.sub(r'"[^"]*"|\[[^\]]*\]|\\.', "", style).partition(";")[0]
     sign = "%" if "%" in style else ""
     whole, _, fraction = f"{number.scaleb(2) if sign else number:f}".partition(".")
-    if zeros := re.search(r"(0+)(?:\.(0+))?(?![0.]*E)", style):
+    if "E" not in style and (zeros := re.search(r"(0+)(?:\.(0+))?", style)):
         whole, fraction = whole.zfill(len(zeros[1])), fraction.ljust(len(zeros[2] or ""), "0")
     return f"{whole}.{fraction}{sign}" if fraction else whole + sign

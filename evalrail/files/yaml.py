@@ -88,7 +88,9 @@ def parse_documents(text: str, name: str, loader: type[DataLoader] = DataLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         problem = str(error.problem)
-        if not isinstance(error, _Refused):
+        if "nesting depth" in problem:
+            problem = limits.TOO_DEEP
+        elif not isinstance(error, _Refused):
             # The parser often notices a slip only on the line after it.
             near = text.split("\n")[max(0, line - 1) : line + 1]
             advice = [mend(written, _SLIPS) for written in reversed(near)]
