@@ -1,66 +1,203 @@
 """A suite's scorers, applied together."""
 
-from typing import Annotated, Literal
+import json
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any, Literal, Self
 
 import polars as pl
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat, ValidationError, field_validator, model_validator
 
+from evalrail.errors import InputError, suggest
 from evalrail.schemas.keys import digest
-from evalrail.schemas.settings import Settings
-from evalrail.scorers.text import Contains, Exact
+from evalrail.schemas.settings import Settings, Written, as_list, explain
+from evalrail.schemas.tables import SCORES
+from evalrail.scorers.base import NO_TEXT, Scorer
+from evalrail.scorers.catalog import TYPES, AnyScorer, read_untrusted
 
 # Raise this when a change to any scorer could change a score: it is part of every cache key.
 VERSION = 1
+
+GRADES = pl.Schema(
+    {name: SCORES.polars.get(name, pl.Boolean()) for name in ("passed", "final", "score")}
+    | {name: SCORES.polars[name] for name in ("scorers", "error")}
+)
+
+Named = dict[str, Scorer]
+
+# Which scorers a case gets: its own as JSON, or null for the suite's. The suite's are written
+# for answers, so a case that should be refused and has no answer gets none of them.
+_NO_ANSWER = pl.col("expect_refusal") & (pl.col("expected").list.len().fill_null(0) == 0)
+_PLAN = pl.coalesce("scorers", pl.when(_NO_ANSWER).then(pl.lit("[]"))).alias("plan")
 
 
 class Rules(Settings):
     """The keys of a suite that say how rules grade a reply."""
 
-    scorers: list[Annotated[Exact | Contains, Field(discriminator="type")]] = Field(
-        default_factory=list
-    )
+    scorers: list[AnyScorer] = Field(default_factory=list)
     pass_when: Literal["all", "any"] = "all"
+    weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+
+    @field_validator("scorers", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        return [] if given is None else as_list(given)
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        names = _named(self.scorers)
+        for name in self.weights:
+            if name not in names:
+                raise ValueError(
+                    f'weights: the suite has no scorer "{name}". {suggest(name, names)}'
+                )
+        if self.weights and not any(self.weights.values()):
+            raise ValueError("weights: they are all 0. Raise one.")
+        return self
 
     def rules_key(self, cases: pl.DataFrame | None = None) -> str:
-        """Hash all that can change a score, with what the given cases' own scorers add."""
-        return digest(VERSION, self.scorers, self.pass_when)
+        """Hash all that can change a score. With a live Python object it differs on every call.
+
+        Cases can reach code only by naming the suite's scorers, so they add nothing to it.
+        """
+        scorers = [(s.model_dump(mode="json"), s.fingerprint()) for s in self.scorers]
+        return digest(VERSION, scorers, self.pass_when, self.weights)
+
+    def applied(self, cases: pl.DataFrame) -> Iterator[tuple[Named, pl.DataFrame]]:
+        """Yield each set of scorers with the rows that it grades, numbered in `position`."""
+        for plan, some in _by_plan(cases):
+            yield self._scorers_of(plan), some
 
     def prepare(self, cases: pl.DataFrame) -> None:
         """Raise now, before anything is paid for, if these cases' scorers could not run."""
+        ready: set[int] = set()
+        for plan, some in _by_plan(cases):
+            case = some.row(0, named=True)
+            place = f"{case['source']}, line {case['line']}" if "line" in case else None
+            place = place or f'the case "{case.get("id")}"'
+            try:
+                scorers = self._scorers_of(plan)
+            except ValueError as error:
+                raise InputError(f"{place}: {error}") from None
+            for name, scorer in scorers.items():
+                if id(scorer) not in ready:
+                    ready.add(id(scorer))
+                    try:
+                        scorer.prepare()
+                    except InputError as error:
+                        raise InputError(f'the scorer "{name}": {error}') from None
 
     def lacking(self, cases: pl.DataFrame) -> pl.Series:
         """Say for each case why its scorers cannot grade it, or null if they can."""
-        absent = pl.col("expected").is_null() & ~pl.col("expect_refusal") & bool(self.scorers)
-        return cases.select(pl.when(absent).then(pl.lit('it has no "expected".'))).to_series()
+        parts = [pl.DataFrame(schema={"position": pl.get_index_type(), "lacking": pl.String})]
+        for plan, some in _by_plan(cases):
+            try:
+                scorers = self._scorers_of(plan)
+            except ValueError as error:
+                reasons: list[Any] = [pl.lit(str(error))]
+            else:
+                reasons = [why for s in scorers.values() if (why := s.lacking(some)) is not None]
+            parts.append(some.select("position", lacking=pl.coalesce(*reasons, NO_TEXT)))
+        return pl.concat(parts).sort("position")["lacking"]
 
     def has_rule(self) -> pl.Expr:
         """Select the cases for which some scorer gives a verdict."""
-        return pl.col("expected").is_not_null() & bool(self.scorers)
+
+        def decides(plan: str | None) -> bool:
+            return any(not scorer.report_only for scorer in self._scorers_of(plan).values())
+
+        def each(plans: pl.Series) -> pl.Series:
+            deciding = [plan for plan in plans.drop_nulls().unique() if decides(plan)]
+            return plans.is_in(pl.Series(deciding, dtype=pl.String).implode())
+
+        own = _PLAN.map_batches(each, pl.Boolean, is_elementwise=True)
+        return own.fill_null(decides(None)).alias("has_rule")
 
     def grade(self, replies: pl.DataFrame) -> pl.DataFrame:
         """Grade replies that are joined to their cases. The reply's `context` is `retrieved`.
 
-        Returns, row for row: `passed` (null with no rule), `final` (a final scorer failed it),
-        `score` (the weighted composite), `scorers` (as stored) and `error` (a scorer raised).
+        Returns, row for row: `passed` (null with no rule, or with an error), `final` (a final
+        scorer failed it), `score` (the weighted composite), `scorers` (as stored) and `error`
+        (a scorer that gives a verdict raised).
         """
-        marks = [
-            s.score(pl.col("text"), pl.col("expected").list.first()).fill_null(False)
-            for s in self.scorers
-        ]
-        combine = pl.all_horizontal if self.pass_when == "all" else pl.any_horizontal
+        parts = [self._grade(scorers, some) for scorers, some in self.applied(replies)]
+        return pl.concat(parts).sort("position").drop("position") if parts else GRADES.to_frame()
+
+    def _grade(self, scorers: Named, replies: pl.DataFrame) -> pl.DataFrame:
+        marks = {name: scorer.grade(replies) for name, scorer in scorers.items()}
+        deciding = {name: marks[name] for name, s in scorers.items() if not s.report_only}
+        verdicts = [mark["passed"] for mark in deciding.values()]
+        vetoes = [~mark["passed"] for name, mark in deciding.items() if scorers[name].final]
+        errors = [f'the scorer "{name}": ' + mark["error"] for name, mark in deciding.items()]
         listed = [
-            pl.struct(
-                name=pl.lit(s.name or s.type),
-                score=mark.cast(pl.Float64),
-                passed=mark,
-                detail=pl.lit(None, pl.String),
-            )
-            for s, mark in zip(self.scorers, marks, strict=True)
+            mark.select(pl.struct(pl.lit(name).alias("name"), "score", "passed", "detail"))[:, 0]
+            for name, mark in marks.items()
         ]
-        return replies.with_columns(
-            passed=pl.when(self.has_rule()).then(combine(marks or [False])),
-            final=False,
-            score=pl.lit(None, pl.Float64),
-            scorers=pl.concat_list(listed) if listed else None,
-            error=pl.lit(None, pl.String),
-        ).select("passed", "final", "score", "scorers", "error")
+        weights = {name: weight for name in marks if (weight := self.weights.get(name))}
+        weighted = sum(marks[name]["score"] * weight for name, weight in weights.items())
+
+        combine = pl.all_horizontal if self.pass_when == "all" else pl.any_horizontal
+        final = pl.any_horizontal(False, *vetoes).fill_null(False)
+        error = pl.coalesce(*errors, NO_TEXT)
+        return replies.select(
+            "position",
+            passed=pl.when(error.is_null()).then(combine(verdicts) & ~final) if verdicts else None,
+            final=final,
+            score=weighted / sum(weights.values()) if weights else None,
+            scorers=pl.concat_list(listed) if listed else pl.lit([], GRADES["scorers"]),
+            error=error,
+        ).cast(GRADES)
+
+    def _scorers_of(self, plan: str | None) -> Named:
+        """Return the scorers of a plan. Raises ValueError if a case's own are invalid."""
+        suite = _named(self.scorers)
+        if plan is not None:
+            own = _read_own(plan, tuple(suite))
+            suite = _named(_called(suite[s], s) if isinstance(s, str) else s for s in own)
+        return {name: scorer.settled() for name, scorer in suite.items()}
+
+
+def _by_plan(cases: pl.DataFrame) -> Iterator[tuple[str | None, pl.DataFrame]]:
+    planned = cases.with_columns(_PLAN).with_row_index("position")
+    if len(planned) and planned["plan"].null_count() == len(planned):
+        yield None, planned
+    else:
+        for (plan,), some in planned.group_by("plan", maintain_order=True):
+            yield plan, some
+
+
+def _called(scorer: Scorer, name: str) -> Scorer:
+    return scorer if scorer.title == name else scorer.model_copy(update={"name": name})
+
+
+def _named(scorers: Iterable[Scorer]) -> Named:
+    """Give each scorer a name of its own: a second `contains` is `contains_2`."""
+    scorers = list(scorers)
+    chosen = [scorer.name for scorer in scorers if scorer.name]
+    named: Named = {}
+    for scorer in scorers:
+        name, count = scorer.title, 1
+        if scorer.name in named:
+            raise ValueError(f'two scorers are named "{name}". Rename one.')
+        while not scorer.name and (name in named or name in chosen):
+            count += 1
+            name = f"{scorer.title}_{count}"
+        named[name] = scorer
+    return named
+
+
+@lru_cache(maxsize=65536)
+def _read_own(plan: str, suite_names: tuple[str, ...]) -> list[Scorer | str]:
+    """Read a case's `scorers`. A name of one of the suite's scorers stays a name."""
+    given = json.loads(plan, parse_float=Written)
+    own: list[Scorer | str] = []
+    for number, item in enumerate(given.split(",") if isinstance(given, str) else as_list(given)):
+        try:
+            if isinstance(item, str) and (item := item.strip()) not in (*suite_names, *TYPES):
+                hint = suggest(item, {*suite_names, *TYPES})
+                raise ValueError(f'there is no scorer "{item}". {hint}')
+            own.append(item if item in suite_names else read_untrusted(item))
+        except ValueError as error:
+            problem = " ".join(explain(error)) if isinstance(error, ValidationError) else error
+            raise ValueError(f"scorers[{number}]: {problem}") from None
+    return own

@@ -1,0 +1,61 @@
+"""The scorers that a suite or a case can name, and how one is read."""
+
+from typing import Annotated, Any
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import core_schema
+
+from evalrail.errors import suggest
+from evalrail.scorers.base import Scorer
+from evalrail.scorers.numeric import Numeric
+from evalrail.scorers.text import F1, Contains, Exact, Keywords, NotContains, Regex
+
+_BUILT_IN: list[type[Scorer]] = [
+    *(Exact, Contains, Keywords, NotContains, Regex, Numeric, F1),
+]
+TYPES = {kind.model_fields["type"].default: kind for kind in _BUILT_IN}
+
+
+def read_scorer(given: Any) -> Scorer:
+    """Return the scorer that a type's name, a mapping or an object from Python stands for."""
+    if isinstance(given, Scorer):
+        return given
+    if isinstance(given, str):
+        given = {"type": str(given)}
+    if not isinstance(given, dict) or "type" not in given:
+        raise ValueError("give a scorer's type, as in `exact` or `{type: exact}`.")
+    if (kind := str(given["type"])) not in TYPES:
+        raise ValueError(f'there is no scorer "{kind}". {suggest(kind, TYPES)}')
+    return TYPES[kind].model_validate({**given, "type": kind})
+
+
+class _ByType:
+    """Builds only the scorers that a suite names. A union would build them all on every command."""
+
+    def __get_pydantic_core_schema__(self, _: Any, __: GetCoreSchemaHandler) -> Any:
+        def dump(scorer: Scorer) -> dict[str, Any]:
+            return scorer.model_dump(mode="json", by_alias=True)
+
+        as_json = core_schema.plain_serializer_function_ser_schema(dump)
+        return core_schema.no_info_plain_validator_function(read_scorer, serialization=as_json)
+
+    def __get_pydantic_json_schema__(self, _: Any, __: GetJsonSchemaHandler) -> JsonSchemaValue:
+        mappings = [kind.model_json_schema() for kind in TYPES.values()]
+        for mapping in mappings:
+            mapping["required"] = ["type", *mapping.get("required", [])]
+        return {"anyOf": [{"enum": list(TYPES)}, *mappings]}
+
+
+AnyScorer = Annotated[Scorer, _ByType()]
+
+
+def read_untrusted(given: Any) -> Scorer:
+    """Read a scorer from a dataset, which may not name code, commands, files or endpoints."""
+    kind = TYPES.get(str(given.get("type") if isinstance(given, dict) else given))
+    if kind and (reach := kind.reaches_out(given if isinstance(given, dict) else {})):
+        raise ValueError(
+            f"a dataset may not name {reach}. Define this scorer in the suite with a `name`, "
+            "and give that name here."
+        )
+    return read_scorer(given)

@@ -1,0 +1,77 @@
+"""Text as it is compared: its letter case, its spelling in Unicode and its words."""
+
+import string
+from collections.abc import Callable
+
+import polars as pl
+
+from evalrail.scorers.patterns import CLOSE, OPEN
+
+# Scripts that put no space between words.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+
+# Full-width and half-width forms. NFKC on all of a text would also turn 10² into 102.
+_WIDE = {chr(ord(c) + 0xFEE0): c for c in string.ascii_letters + string.digits + "%+-./"}
+_KANA = "\uff66-\uff9f"
+_CASELESS = {"ß": "ss", "ς": "σ", "i\u0307": "i", "ﬁ": "fi", "ﬂ": "fl"}
+_PLAIN = {"‘": "'", "’": "'", "“": '"', "”": '"', "\u2212": "-", OPEN: "\ufffd", CLOSE: "\ufffd"}
+_SPACES = r"\s{2,}|[\s--[ ]]"
+
+
+def mend(texts: pl.Series, where: str, change: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Apply a slow change only to the texts that match a pattern."""
+    rows = texts.str.contains(where).arg_true()
+    return texts.clone().scatter(rows, change(texts.gather(rows))) if len(rows) else texts
+
+
+def narrow(texts: pl.Series) -> pl.Series:
+    """Write full-width letters and digits, curly quotes and the minus sign as ASCII."""
+    plain = _WIDE | _PLAIN
+    either = "[" + "".join(plain) + "]"
+    return mend(texts, either, lambda some: some.str.replace_many(plain))
+
+
+def fold(texts: pl.Series, case_sensitive: bool = False) -> pl.Series:
+    """Remove the differences that a reader would not count: spacing, encoding and letter case."""
+
+    def unicode(some: pl.Series) -> pl.Series:
+        some = mend(narrow(some), f"[{_KANA}]", lambda kana: kana.str.normalize("NFKC"))
+        some = mend(some, "[\\p{M}\u1100-\u11ff\u2126\u212b\uf900-\ufaff]", _composed)
+        return some if case_sensitive else some.str.replace_many(_CASELESS)
+
+    texts = texts if case_sensitive else texts.str.to_lowercase()
+    texts = mend(texts, r"[^\x00-\x7f]", unicode)
+    return texts.str.replace_all(_SPACES, " ").str.strip_chars(" ")
+
+
+def _composed(texts: pl.Series) -> pl.Series:
+    return texts.str.normalize("NFC")
+
+
+def squad(texts: pl.Series, case_sensitive: bool = False) -> pl.Series:
+    """Normalise as SQuAD does, dropping punctuation and articles. Each Han or kana is a word."""
+    bare = fold(texts, case_sensitive).str.replace_all(r"[\p{P}[:punct:]]+", "")
+    bare = mend(bare, f"[{UNSPACED}]", lambda some: some.str.replace_all(f"[{UNSPACED}]", " $0 "))
+    padded = " " + bare + " "
+    return padded.str.replace_all(r" (?:(?i-u:a|an|the)? )+", " ").str.strip_chars(" ")
+
+
+# Korean joins particles to a word, so its words have no edges to look for either.
+_WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}\p{{Hangul}}]]"
+_LETTER, _GAP = f"[{_WORD}--[0-9]]", f"[^{_WORD}]"
+# A digit after "3.", "1," or a minus sign, or before ".5", is in the middle of a number.
+_BEFORE_DIGIT = f"^|[{_GAP}--[.,-]]|(?:^|[^0-9]),|[^0-9 ][.]|[{_WORD}%)-]-"
+_AFTER_DIGIT = f"$|[{_GAP}--[.,]]|[.,](?:$|[^0-9])"
+_WHOLE = (
+    f"(?:{_GAP}|(?:^|{_GAP}){_LETTER}|(?:{_BEFORE_DIGIT})[0-9])"
+    f"{OPEN}"
+    f"(?:{_GAP}|{_LETTER}(?:$|[{_GAP}--[+#]]|[+#]{_WORD})|[0-9](?:{_AFTER_DIGIT}))"
+)
+
+
+def has_words(text: pl.Expr, phrase: pl.Expr) -> pl.Expr:
+    """Say whether a folded text holds a phrase, and not merely inside a longer word or number."""
+    # Each occurrence shrinks to a mark between its end characters. One fixed pattern can then
+    # check all rows, where a pattern for each phrase would have to be compiled row by row.
+    shrunk = pl.concat_str(phrase.str.head(1), pl.lit(OPEN), phrase.str.tail(1))
+    return text.str.split(phrase).list.join(shrunk).str.contains(_WHOLE)

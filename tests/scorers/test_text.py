@@ -1,0 +1,176 @@
+import re
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
+SQUAD = {"type": "exact", "normalize": "squad"}
+
+
+@pytest.mark.parametrize(
+    ("scorer", "text", "expected", "passed"),
+    [
+        ("exact", " new\n york ", "New York", True),
+        ("exact", "Paris.", "Paris", False),
+        ("exact", "ＡＢＣ１", "abc1", True),
+        ("exact", "ｶﾞｽ", "ガス", True),
+        ("exact", "10²", "102", False),
+        ("exact", "it’s", "it's", True),
+        ("exact", "Lyon", ["Paris", "Lyon"], True),
+        ("exact", "", ["", "Lyon"], False),
+        ({"type": "exact", "case_sensitive": True}, "paris", "Paris", False),
+        ({"type": "exact", "values": ["yes", "no"]}, "No", None, True),
+        (SQUAD, "The  Eiffel Tower!", "eiffel tower", True),
+        (SQUAD, "北京。", "北京", True),
+        (SQUAD, "theatre", "atre", False),
+    ],
+)
+def test_exact_ignores_only_what_a_reader_would(mark, scorer, text, expected, passed):
+    assert mark(scorer, text, expected)["passed"] is passed
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("It is 12", "2"),
+        ("It is 22", "2"),
+        ("I know", "no"),
+        ("3x14", "3.14"),
+        ("C#", "C++"),
+        ("C++", "C"),
+        ("3.14", ["3", "14"]),
+        ("1,200", ["1", "200"]),
+        ("It is -8", "8"),
+        ("It is .5", "5"),
+        ("café", "caf"),
+        ("有12个", "2"),
+        ("xa\ufdd0a a\ufdd0a", "b"),
+    ],
+)
+def test_contains_fails_on_part_of_a_word_or_number(mark, text, expected):
+    assert mark("contains", text, expected)["passed"] is False
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("首都是北京。", "北京"),
+        ("我用Python写", "python"),
+        ("東京です", "東京"),
+        ("서울입니다", "서울"),
+        ("STRASSE", "straße"),
+        ("Un cafe\u0301.", "café"),
+        ("I know: no.", "no"),
+        ("I use C++, daily", "C++"),
+        ("It is 12, or 2.", "2"),
+        ("pages 3-8", "8"),
+        ("New\nYork", "new york"),
+        ("_Paris_", "Paris"),
+        ("costs $5.", "$5"),
+    ],
+)
+def test_contains_finds_whole_words(mark, text, expected):
+    assert mark("contains", text, expected)["passed"] is True
+
+
+words = st.lists(st.text("xyé", min_size=1, max_size=2), min_size=1, max_size=8)
+
+
+@seeded
+@given(words, words.map(lambda some: some[0]))
+def test_contains_agrees_with_a_list_of_words(mark, text, word):
+    assert mark("contains", ", ".join(text), word)["passed"] is (word in text)
+
+
+def test_whole_words_can_be_turned_off(mark):
+    assert mark({"type": "contains", "whole_words": False}, "refunds", "refund")["passed"] is True
+
+
+@pytest.mark.parametrize(
+    ("scorer", "expected"),
+    [("contains", ""), ("contains", " \n"), ("exact", []), (SQUAD, "The"), ("f1", "?!")],
+)
+def test_an_expected_that_is_or_becomes_empty_is_refused(lacking, scorer, expected):
+    assert '"expected"' in lacking(scorer, expected)
+
+
+def test_keywords_scores_the_share_found_and_names_the_rest(mark):
+    wanted = ["refund", "30 days", "receipt", "store"]
+    text = "A refund takes 30 days in any store."
+
+    assert mark("keywords", text, wanted) == {
+        "name": "keywords",
+        "score": 0.75,
+        "passed": False,
+        "detail": "missing: receipt",
+    }
+    assert mark({"type": "keywords", "threshold": 0.75}, text, wanted)["passed"] is True
+    assert mark({"type": "keywords", "match": "any", "values": wanted}, "A store")["score"] == 1
+
+
+def test_not_contains_names_what_it_found(mark):
+    scorer = {"type": "not_contains", "values": ["as an AI", "sorry"]}
+
+    assert mark(scorer, "As an AI, I agree.")["detail"] == "found: as an ai"
+    assert mark(scorer, "As an AI, I agree.")["passed"] is False
+    assert mark(scorer, "As an aide, I agree.")["passed"] is True
+
+
+@pytest.mark.parametrize(
+    ("pattern", "hit", "miss"),
+    [
+        (r"^ORD-\d{4}$", "ord-1234\n", "ORD-12345"),
+        (r"(?<!not )guilty", "guilty", "not guilty"),
+        (r"\b(\w+) \1\b", "it is is", "it is"),
+        (r"end\Z", "the end", "end it"),
+        (r"\<b\>", "<b>", "b"),
+    ],
+)
+def test_a_pattern_means_what_it_does_in_python(mark, pattern, hit, miss):
+    assert mark({"type": "regex", "pattern": pattern}, hit)["passed"] is True
+    assert mark({"type": "regex", "pattern": pattern}, miss)["passed"] is False
+    assert mark("regex", hit, pattern)["passed"] is True
+    assert mark("regex", miss, pattern)["passed"] is False
+
+
+def test_a_case_sensitive_pattern_tells_capitals_apart(mark):
+    scorer = {"type": "regex", "pattern": "^[A-Z]+$", "case_sensitive": True}
+
+    assert mark(scorer, "abc")["passed"] is False
+
+
+def test_an_expected_that_is_no_pattern_is_refused(lacking):
+    assert "not a regular expression" in lacking("regex", "(a")
+
+
+@seeded
+@given(
+    st.text("ab1 \n", max_size=20).map(str.rstrip),
+    st.sampled_from([r"a(\d+)", r"\d+", r"\B(b+)", r"(?m)^(a)|b", r"(?<=a)(\w)", r"(\w+)$", "ab"]),
+)
+def test_extract_takes_the_first_group_of_the_last_match(mark, text, pattern):
+    wanted = (re.findall(pattern, text) or [""])[-1] or "`extract` found no match"
+
+    assert mark({"type": "exact", "extract": pattern}, text, "x")["detail"] == wanted
+
+
+def test_no_match_fails_even_a_scorer_that_anything_would_pass(mark):
+    scorer = {"type": "not_contains", "values": "x", "extract": r"is (\w+)", "threshold": 0}
+
+    assert mark(scorer, "Who knows?")["passed"] is False
+
+
+@seeded
+@given(words, words)
+def test_f1_counts_a_repeated_word_as_often_as_both_sides_have_it(mark, text, expected):
+    shared = (Counter(text) & Counter(expected)).total()
+
+    score = mark("f1", " ".join(text), " ".join(expected))["score"]
+
+    assert score == pytest.approx(2 * shared / (len(text) + len(expected)))
+
+
+def test_f1_counts_chinese_by_character(mark):
+    assert mark("f1", "是北京。", "北京")["score"] == 0.8
