@@ -1,1 +1,52 @@
-"""evalrail."""
+"""evalrail: run an LLM evaluation once, and grade it again whenever you change your mind."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalrail.api.reading import Run, list_runs, load_run
+    from evalrail.api.rescoring import rescore
+    from evalrail.api.running import check, resume, run
+    from evalrail.errors import EvalrailError
+    from evalrail.schemas.reply import Reply
+    from evalrail.scorers import Scorer
+    from evalrail.suite import Suite
+
+_HOMES = {
+    "EvalrailError": "errors",
+    "Reply": "schemas.reply",
+    "Run": "api.reading",
+    "Scorer": "scorers",
+    "Suite": "suite",
+    "check": "api.running",
+    "list_runs": "api.reading",
+    "load_run": "api.reading",
+    "rescore": "api.rescoring",
+    "resume": "api.running",
+    "run": "api.running",
+}
+
+__all__ = [
+    "EvalrailError",
+    "Reply",
+    "Run",
+    "Scorer",
+    "Suite",
+    "check",
+    "list_runs",
+    "load_run",
+    "rescore",
+    "resume",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import each name on first use, so that `evalrail --help` loads no heavy library."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

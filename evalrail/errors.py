@@ -16,6 +16,10 @@ class NotFoundError(InputError):
     """A run, scoring, model or case that was named does not exist."""
 
 
+class MissingKeyError(InputError):
+    """A model's key is not in the environment."""
+
+
 class StoreError(EvalrailError):
     """The store could not be read or written. It may work later."""
 

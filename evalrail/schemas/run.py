@@ -1,21 +1,23 @@
 """The records that describe a run and its scorings in the store."""
 
+import hashlib
 import secrets
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints
 
-from evalrail.schemas.summary import Origin, Record, Summary
+from evalrail.schemas.summary import ModelSummary, Origin, Record, Summary
 
 FORMAT = 1
 
 RunId = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9]{5,39}$")]
 
 
-def new_run_id() -> str:
-    """Return a random id. It is all letters, so that no spreadsheet takes it for a number."""
-    return "".join(secrets.choice("bcdfghjkmnpqrstvwxz") for _ in range(12))
+def new_run_id(seed: str | None = None) -> str:
+    """Return a random id, or the one of a seed. All letters: nothing takes it for a number."""
+    noise = hashlib.sha256(seed.encode()).digest() if seed else secrets.token_bytes(12)
+    return "".join("bcdfghjkmnpqrstv"[byte % 16] for byte in noise[:12])
 
 
 class CaseSet(Record):
@@ -25,6 +27,10 @@ class CaseSet(Record):
     count: int
     parts: list[str]
     part_size: int
+
+    def covering(self, start: int, stop: int) -> list[str]:
+        """Return the parts that hold the cases from `start` up to `stop`."""
+        return self.parts[start // self.part_size : -(-stop // self.part_size)]
 
 
 class Validation(Record):
@@ -45,7 +51,7 @@ class ModelRecord(Record):
     params: dict[str, Any] = Field(default_factory=dict)
     # The case's fields that reached the model. Null stands for all of them.
     reads: list[str] | None = None
-    # Equal exactly when the same cases would give the same requests.
+    # Equal exactly when the same cases would give the same requests, wherever they are sent.
     fingerprint: str = ""
 
 
@@ -81,8 +87,20 @@ class Manifest(Record):
     # The suite as written, with variables unexpanded and secrets redacted. Never executed.
     settings: dict[str, Any] = Field(default_factory=dict)
     suite_path: str | None = None
-    picked_models: list[str] = Field(default_factory=list)
+    # The keys that `--set` changed.
     overrides: list[str] = Field(default_factory=list)
+
+    def ungraded(self) -> Summary:
+        """Return all that can be said of the run before it has a scoring."""
+        total = self.cases.count * self.repeats
+        return Summary(
+            **self.model_dump(
+                include={"run_id", "suite", "started_at", "origin", "tags", "partial"}
+            ),
+            status="incomplete",
+            dataset_hash=self.cases.hash,
+            models=[ModelSummary(name=model.name, total=total) for model in self.models],
+        )
 
     def shards(self) -> list[Shard]:
         step = max(1, self.shard_size // self.repeats)

@@ -92,6 +92,8 @@ REPLIES = Table(
     provider_model=TEXT,
     **_USAGE,
     attempts=pa.int32(),
+    charged_usd=pa.float64(),
+    charged_tokens=pa.int64(),
     started_at=TIME,
     finished_at=TIME,
     dropped_params=TEXT,

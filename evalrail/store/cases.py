@@ -52,10 +52,9 @@ class CaseFiles:
         columns: Sequence[str] | None = None,
     ) -> pl.DataFrame:
         stop = named.count if stop is None else stop
-        first, skipped = divmod(start, named.part_size)
-        parts = named.parts[first : -(-stop // named.part_size)]
-        cases = read_tables(self._objects, list(map(_part, parts)), CASES, columns)
-        return cases.slice(skipped, stop - start)
+        files = list(map(_part, named.covering(start, stop)))
+        cases = read_tables(self._objects, files, CASES, columns)
+        return cases.slice(start % named.part_size, stop - start)
 
     def validation(self, key: str) -> Validation | None:
         return read_record(self._objects, f"validations/{key}.json", Validation)

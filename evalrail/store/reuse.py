@@ -25,6 +25,7 @@ class ReuseIndex:
         self._objects = objects
         self._lock = threading.Lock()
         self._loaded: dict[str, dict[str, pl.DataFrame]] = {}
+        self._added: set[str] = set()
 
     def add(self, model_key: str, request_keys: pl.Series, run_id: str, log: str) -> None:
         if len(request_keys):
@@ -32,6 +33,7 @@ class ReuseIndex:
                 run_id=pl.lit(run_id), log=pl.lit(log), at=datetime.now(UTC)
             )
             self._write(model_key, entries)
+            self._added.add(model_key)
 
     def has_any(self, model_key: str) -> bool:
         return any(self._objects.list(f"reuse/{model_key}/", page=1))
@@ -42,15 +44,17 @@ class ReuseIndex:
         found = [entries.filter(wanted) for entries in self._load(model_key).values()]
         return pl.concat([REUSE.empty(), *found]).sort("at", descending=True)
 
-    def tidy(self, model_key: str) -> None:
-        """Merge a model's index if it has grown to many files, and let go of its memory."""
-        if sum(1 for _ in self._objects.list(f"reuse/{model_key}/")) > MOST_FILES:
-            files = self._load(model_key)
-            entries = pl.concat(files.values()).sort("at", descending=True)
-            self._write(model_key, entries.filter(pl.col("request_key").is_first_distinct()))
-            with suppress(StoreError):
-                self._objects.delete(list(files))
-        self._loaded.pop(model_key, None)
+    def tidy(self) -> None:
+        """Merge each index that was added to, if it has grown to many files."""
+        with suppress(StoreError):
+            for model_key in self._added:
+                if sum(1 for _ in self._objects.list(f"reuse/{model_key}/")) > MOST_FILES:
+                    files = self._load(model_key)
+                    entries = pl.concat(files.values()).sort("at", descending=True)
+                    self._write(
+                        model_key, entries.filter(pl.col("request_key").is_first_distinct())
+                    )
+                    self._objects.delete(list(files))
 
     def _write(self, model_key: str, entries: pl.DataFrame) -> None:
         key = f"reuse/{model_key}/{unique_name()}.parquet"

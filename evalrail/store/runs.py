@@ -70,8 +70,12 @@ class RunFiles:
         )
 
 
+def run_folder(run_id: str) -> str:
+    return f"runs/{run_id}/"
+
+
 def _manifest(run_id: str) -> str:
-    return f"runs/{run_id}/run.json"
+    return f"{run_folder(run_id)}run.json"
 
 
 def _index(suite: str | None) -> str:

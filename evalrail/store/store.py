@@ -1,9 +1,10 @@
 """A store, in a folder or a bucket."""
 
 import os
+import re
 from pathlib import Path
 
-from evalrail.schemas.run import FORMAT
+from evalrail.schemas.run import FORMAT, Manifest, Scoring
 from evalrail.schemas.summary import Record
 from evalrail.store.cases import CaseFiles
 from evalrail.store.codec import read_record, write_record
@@ -31,6 +32,14 @@ class Store:
         self.replies = ReplyFiles(self.objects)
         self.reuse = ReuseIndex(self.objects)
         self.scorings = ScoringFiles(self.objects)
+
+    def find(self, name: str) -> tuple[Manifest, Scoring | None]:
+        """Return the run that RUN or RUN@SCORING names, and that scoring or the current one."""
+        name, scoring = re.fullmatch(r"(?s)(.*?)(?:@(\w+))?", name).groups()  # type: ignore[union-attr]
+        run = self.runs.resolve(name)
+        if scoring:
+            return run, self.scorings.resolve(run.run_id, scoring)
+        return run, self.scorings.current(run.run_id)
 
     def check_writable(self) -> None:
         """Raise unless this release can write here. Call it before anything is paid for."""

@@ -1,0 +1,3 @@
+from evalrail.cli import main
+
+main()

@@ -1,0 +1,111 @@
+"""One model's scores as a summary."""
+
+from math import comb
+
+import polars as pl
+
+from evalrail.analysis.intervals import wilson
+from evalrail.schemas.summary import (
+    UNRESOLVED,
+    Consistency,
+    JudgeUse,
+    Latency,
+    ModelSummary,
+    Outcomes,
+    Tokens,
+)
+
+PASSED = pl.col("outcome") == "pass"
+OPEN = pl.col("outcome").is_in(UNRESOLVED)
+_ANSWERED = pl.col("outcome") != "error"
+_REUSED = pl.col("reused_from").is_not_null()
+
+
+def summarise(name: str, scores: pl.DataFrame, repeats: int) -> ModelSummary:
+    """Every planned reply of a graded case counts in each denominator, whatever became of it."""
+    graded = scores.filter("graded")
+    passed, unresolved = graded.select(PASSED.sum(), open=OPEN.sum()).row(0)
+    by_judge = int((graded["passed_by"] == "judge").sum())
+    rate = upper = interval = None
+    if graded.height:
+        rate, upper = passed / graded.height, (passed + unresolved) / graded.height
+        # Repeats of a case are not independent, so the sample size is cases.
+        cases = graded.height / repeats
+        interval = wilson(rate, cases)[0], wilson(upper, cases)[1]
+    return ModelSummary(
+        name=name,
+        total=scores.height,
+        graded=graded.height,
+        passed=passed,
+        passed_by_rules=passed - by_judge,
+        passed_by_judge=by_judge,
+        pass_rate=rate,
+        pass_rate_upper=upper,
+        interval=interval,
+        outcomes=Outcomes.model_validate(dict(scores["outcome"].value_counts().iter_rows())),
+        scorers=_scorer_means(scores),
+        score=scores.select(pl.col("score").mean()).item(),
+        reused=scores.select(_REUSED.sum()).item(),
+        cost_usd=_cost(scores.filter(_ANSWERED | pl.col("cost_usd").is_not_null())),
+        tokens=_tokens(scores),
+        latency=_latency(scores),
+        consistency=_consistency(scores, repeats) if repeats > 1 else None,
+        judge=_judge_use(scores),
+        provider_models=scores["provider_model"].drop_nulls().unique().sort().to_list(),
+        dropped_params=scores["dropped_params"].drop_nulls().unique().sort().to_list(),
+    )
+
+
+def _scorer_means(scores: pl.DataFrame) -> dict[str, float | None]:
+    marks = scores["scorers"].explode().drop_nulls().struct.unnest()
+    means = marks.group_by("name", maintain_order=True).agg(
+        pl.when(pl.col("score").count() > 0).then(pl.col("score").fill_null(0).mean())
+    )
+    return dict(means.iter_rows())
+
+
+def _cost(replies: pl.DataFrame) -> float | None:
+    """What this run paid. It is unknown if any reply's cost is, and reused replies are free."""
+    paid = replies.filter(~_REUSED)["cost_usd"]
+    if paid.has_nulls() or not replies["cost_usd"].count():
+        return None
+    return round(float(paid.sum()), 10)
+
+
+def _tokens(scores: pl.DataFrame) -> Tokens:
+    counts = {kind: scores[f"{kind}_tokens"] for kind in ("input", "output", "cached", "reasoning")}
+    return Tokens.model_validate({kind: c.sum() for kind, c in counts.items() if c.count()})
+
+
+def _latency(scores: pl.DataFrame) -> Latency:
+    seconds = scores["latency"]
+    return Latency(p50=seconds.quantile(0.5, "linear"), p95=seconds.quantile(0.95, "linear"))
+
+
+def _consistency(scores: pl.DataFrame, repeats: int) -> Consistency:
+    cases = scores.group_by("case_id").agg(PASSED.sum(), pl.col("graded", "varies").first())
+    spread = cases.filter("graded")["outcome"].value_counts(normalize=True).sort("outcome").rows()
+    sizes = sorted({k for k in (*range(1, 11), 20, 50, 100, repeats) if k <= repeats and spread})
+
+    def all_drawn_from(k: int, passing: bool) -> float:
+        pools = ((passes if passing else repeats - passes, share) for passes, share in spread)
+        return float(sum(share * (comb(pool, k) / comb(repeats, k)) for pool, share in pools))
+
+    return Consistency(
+        repeats=repeats,
+        pass_at_k={k: round(1 - all_drawn_from(k, passing=False), 12) for k in sizes},
+        pass_hat_k={k: round(all_drawn_from(k, passing=True), 12) for k in sizes},
+        varying=cases.select(pl.col("varies").mean()).item(),
+    )
+
+
+def _judge_use(scores: pl.DataFrame) -> JudgeUse | None:
+    asked = scores.filter(pl.col("judge_reused").is_not_null())
+    if asked.is_empty():
+        return None
+    billed = asked.filter(~OPEN | pl.col("judge_cost_usd").is_not_null())
+    billed = billed.select(
+        cost_usd="judge_cost_usd", reused_from=pl.when("judge_reused").then(pl.lit("store"))
+    )
+    reused = int(asked["judge_reused"].sum())
+    return JudgeUse(replies=asked.height, reused=reused, cost_usd=_cost(billed))

@@ -1,0 +1,131 @@
+"""Checking, running and resuming suites."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evalrail.errors import InputError
+from evalrail.flows.server import start_server
+
+if TYPE_CHECKING:
+    from evalrail.schemas.estimate import Check
+    from evalrail.schemas.summary import Summary
+    from evalrail.stages.plan import RunOptions
+    from evalrail.stages.progress import Progress
+    from evalrail.suite import Suite
+
+Location = str | Path | None
+Overrides = Mapping[str, Any] | Sequence[str]
+
+
+def run(
+    suite: "str | Path | Suite",
+    *,
+    store: Location = None,
+    models: Sequence[str] = (),
+    overrides: Overrides = (),
+    tags: Sequence[str] = (),
+    reuse: bool | None = None,
+    fresh: bool = False,
+    limit: int | None = None,
+    where: Mapping[str, Any] | None = None,
+    failed_in: str | None = None,
+    dask: str | None = None,
+    progress: "Progress | None" = None,
+) -> "Summary":
+    """Run a suite and return its summary. A failed gate or a stopped model is no exception.
+
+    The arguments are those of `evalrail run`; `overrides` is `--set`, as `{"repeats": 3}`.
+    """
+    start_server()
+    from evalrail.schemas.run import new_run_id
+
+    loaded = _load(suite, overrides, models)
+    if reuse is None:
+        reuse = not fresh and os.environ.get("EVALRAIL_REUSE", "").lower() in ("1", "true", "yes")
+    selection = {"limit": limit, "where": where or {}, "failed_in": failed_in}
+    options = _options(run_id=new_run_id(), tags=tags, reuse=reuse, fresh=fresh, **selection)
+    return _launch(loaded, store, options, dask, progress)
+
+
+def resume(
+    run: str,
+    suite: "str | Path | Suite | None" = None,
+    *,
+    store: Location = None,
+    overrides: Overrides = (),
+    dask: str | None = None,
+    progress: "Progress | None" = None,
+) -> "Summary":
+    """Send only the requests that a run still lacks, and grade it.
+
+    `suite` defaults to the file that the run was started from. It must make the same requests.
+    """
+    start_server()
+    from evalrail.store import Store
+
+    stored = Store(store).runs.resolve(run)
+    if suite is None and not (stored.suite_path and Path(stored.suite_path).is_file()):
+        raise InputError(f"The suite of run {stored.run_id} is not here. Name it with --with.")
+    models = [model.name for model in stored.models]
+    loaded = _load(suite or str(stored.suite_path), overrides, models)
+    return _launch(loaded, store, _options(run_id=stored.run_id), dask, progress)
+
+
+def check(
+    suite: "str | Path | Suite",
+    *,
+    store: Location = None,
+    models: Sequence[str] = (),
+    overrides: Overrides = (),
+    limit: int | None = None,
+    where: Mapping[str, Any] | None = None,
+) -> "Check":
+    """Validate a suite and estimate what a run would cost. Nothing is sent or written."""
+    from evalrail.stages import estimate
+    from evalrail.stages.job import Job
+    from evalrail.stages.plan import Plan
+    from evalrail.store import Store
+
+    loaded, options = _load(suite, overrides, models), _options(limit=limit, where=where or {})
+    return estimate.check(Plan(Job(loaded, Store(store)), loaded, options))
+
+
+def _launch(
+    suite: "Suite",
+    store: Location,
+    options: "RunOptions",
+    dask: str | None,
+    progress: "Progress | None",
+) -> "Summary":
+    from evalrail.flows.launch import launch_run
+    from evalrail.stages.job import Job
+    from evalrail.stages.prepare import prepare
+    from evalrail.store import Store
+
+    job = Job(suite, Store(store), progress)
+    prepare(job, suite, options, str(options.run_id))
+    return launch_run(job, options, dask or os.environ.get("EVALRAIL_DASK"))
+
+
+def _load(suite: "str | Path | Suite", overrides: Overrides, models: Sequence[str]) -> "Suite":
+    from evalrail.suite import Suite
+
+    if not isinstance(suite, Suite):
+        return Suite.load(suite, overrides, models)
+    if overrides:
+        raise InputError("overrides apply to a suite file. Give its path, or change the Suite.")
+    return suite.with_models(models) if models else suite
+
+
+def _options(**given: Any) -> "RunOptions":
+    from pydantic import ValidationError
+
+    from evalrail.schemas.settings import explain
+    from evalrail.stages.plan import RunOptions
+
+    try:
+        return RunOptions(**given)
+    except ValidationError as error:
+        raise InputError("\n".join(explain(error))) from None

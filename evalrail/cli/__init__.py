@@ -1,0 +1,30 @@
+"""The `evalrail` command: parse the input, call the API, present the result."""
+
+import gc
+import signal
+import sys
+
+from evalrail.errors import EvalrailError
+
+
+def main() -> None:
+    # Importing our libraries makes millions of objects and no garbage. Collecting as often as
+    # Python does by default would take a quarter of a short run.
+    gc.set_threshold(200_000, 20, 100)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        invoke()
+    finally:
+        gc.freeze()
+
+
+def invoke() -> None:
+    """Run the command in `sys.argv`. This is where evalrail's errors become exit code 2."""
+    from evalrail.cli.app import app
+    from evalrail.cli.console import complain
+
+    try:
+        app(prog_name="evalrail")
+    except EvalrailError as error:
+        complain(error)
+        sys.exit(2)

@@ -1,0 +1,43 @@
+"""The list of commands."""
+
+import typer
+
+from evalrail.cli import reading, rescoring, running, starting
+
+app = typer.Typer(
+    help="Tell whether a model, prompt or agent got better or worse.",
+    epilog="Exit codes: 0 passed, 1 a gate failed, 2 bad input or settings, 3 no verdict.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+for command in (
+    starting.demo,
+    starting.init,
+    running.check,
+    running.run,
+    running.resume,
+    rescoring.rescore,
+    reading.runs,
+    reading.show,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("evalrail", version("evalrail"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    pass

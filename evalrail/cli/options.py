@@ -1,0 +1,54 @@
+"""Arguments and options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evalrail.errors import InputError
+
+SuiteArgument = Annotated[Path, Argument(metavar="SUITE", help="A suite file, or its folder.")]
+RunArgument = Annotated[
+    str, Argument(metavar="RUN", help="An id, a unique prefix, latest, latest~1 or SUITE/latest.")
+]
+Store = Annotated[
+    str | None,
+    Option(
+        "--store",
+        metavar="STORE",
+        help="A folder or s3://bucket/prefix. Default: EVALRAIL_STORE, or else .evalrail.",
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+Models = Annotated[
+    list[str] | None,
+    Option(
+        "--model",
+        metavar="M",
+        help="One of the suite's models, or a LiteLLM model to run in their place.",
+    ),
+]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a key of the suite, as in params.top_p=0.9."),
+]
+Limit = Annotated[int | None, Option(min=1, metavar="N", help="Only the first N cases.")]
+Where = Annotated[
+    list[str] | None, Option(metavar="K=V", help="Only the cases whose column K has the value V.")
+]
+Fresh = Annotated[bool, Option("--fresh", help="Reuse nothing, not even the judge's verdicts.")]
+Dask = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Run shards on this Dask scheduler. Default: EVALRAIL_DASK."),
+]
+
+
+def conditions(where: list[str] | None) -> dict[str, list[str]]:
+    """Read `--where`. A column that is named twice may have either value."""
+    values: dict[str, list[str]] = {}
+    for condition in where or ():
+        name, equals, value = condition.partition("=")
+        if not equals:
+            raise InputError("--where takes COLUMN=VALUE, as in --where domain=billing.")
+        values.setdefault(name.strip(), []).append(value.strip())
+    return values

@@ -1,0 +1,74 @@
+"""The commands that list and show stored runs."""
+
+from typing import Annotated
+
+from typer import Option
+
+from evalrail.cli import options
+from evalrail.cli.console import plain, print_json, say, show_table, table
+from evalrail.cli.figures import pass_rate
+
+
+def runs(
+    suite: Annotated[str | None, Option(metavar="NAME", help="Only this suite's runs.")] = None,
+    limit: Annotated[int, Option(min=1, metavar="N", help="How many to list.")] = 20,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """List runs, newest first."""
+    from evalrail.api.reading import list_runs
+
+    summaries = list_runs(suite, limit=limit, store=store)
+    if as_json:
+        print_json(summaries)
+        return
+    if not summaries:
+        say("There are no runs here yet. Try `evalrail demo`, or name a store with --store.")
+        return
+    grid = table("run", "started (UTC)", "suite", "model", "state", "pass rate", left=5)
+    grid.columns[0].no_wrap = True
+    for summary in summaries:
+        state = [summary.gate, summary.status == "incomplete" and "incomplete"]
+        state += [summary.partial and "partial", *summary.tags]
+        grid.add_row(
+            summary.run_id,
+            f"{summary.started_at:%Y-%m-%d %H:%M}",
+            plain(summary.suite),
+            "\n".join(plain(model.name, 40) for model in summary.models),
+            plain(", ".join(map(str, filter(None, state)))),
+            "\n".join(map(pass_rate, summary.models)),
+        )
+    show_table(grid)
+
+
+def show(
+    run: options.RunArgument = "latest",
+    case: Annotated[str | None, Option(metavar="ID", help="Show one case in full.")] = None,
+    failures: Annotated[int, Option(min=0, metavar="N", help="Failures to show a model.")] = 3,
+    common_tokens: Annotated[
+        bool, Option("--common-tokens", help="Also count tokens with one tokenizer for all models.")
+    ] = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a run's result, or one of its cases. RUN@SCORING picks an earlier scoring."""
+    from evalrail.api.reading import load_run
+    from evalrail.cli.summaries import show_result, show_run
+
+    loaded = load_run(run, store=store)
+    if case is not None:
+        results = loaded.case(case).to_dicts()
+        if as_json:
+            print_json(results)
+        for result in [] if as_json else results:
+            show_result(result)
+        return
+    summary = loaded.with_common_tokens() if common_tokens else loaded.summary
+    if as_json:
+        print_json(summary)
+        return
+    show_run(loaded, summary, failures)
+    if len(scorings := loaded.scorings()) > 1:
+        shown = {summary.scoring_id: " (shown)"}
+        names = ", ".join(s.scoring_id + shown.get(s.scoring_id, "") for s in scorings)
+        say(f"Scorings, oldest first: {names}", "dim")

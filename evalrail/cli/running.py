@@ -1,0 +1,175 @@
+"""The commands that check, run and resume a suite."""
+
+import json
+import shlex
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from evalrail.api import running as api
+from evalrail.cli import options
+from evalrail.cli.console import complain, plain, print_json, say, show_table, table
+from evalrail.cli.figures import count, dollars
+from evalrail.errors import StoreError
+
+if TYPE_CHECKING:
+    from evalrail.cli.progress import TerminalProgress
+    from evalrail.schemas.estimate import Estimate
+    from evalrail.schemas.summary import Summary
+
+
+def run(
+    suite: options.SuiteArgument,
+    model: options.Models = None,
+    overrides: options.Overrides = None,
+    tag: Annotated[list[str] | None, Option(metavar="T", help="Label the run.")] = None,
+    reuse: Annotated[
+        bool, Option("--reuse", help="Copy in stored replies, and send only new requests.")
+    ] = False,
+    fresh: options.Fresh = False,
+    limit: options.Limit = None,
+    where: options.Where = None,
+    failed_in: Annotated[
+        str | None, Option(metavar="RUN", help="Only the cases that did not pass in this run.")
+    ] = None,
+    dask: options.Dask = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run a suite: validate, infer, score, escalate to the judge, aggregate."""
+
+    def start(progress: "TerminalProgress") -> "Summary":
+        return api.run(
+            suite,
+            store=store,
+            models=model or (),
+            overrides=overrides or (),
+            tags=tag or (),
+            reuse=reuse or None,
+            fresh=fresh,
+            limit=limit,
+            where=options.conditions(where),
+            failed_in=failed_in,
+            dask=dask,
+            progress=progress,
+        )
+
+    raise Exit(conduct(start, store, as_json, overrides)[0].exit_code)
+
+
+def resume(
+    run: options.RunArgument,
+    suite: Annotated[
+        Path | None,
+        Option("--with", metavar="SUITE", help="Default: the file that the run started from."),
+    ] = None,
+    overrides: options.Overrides = None,
+    dask: options.Dask = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Finish a run that was stopped, sending only what it lacks."""
+
+    def start(progress: "TerminalProgress") -> "Summary":
+        return api.resume(
+            run, suite, store=store, overrides=overrides or (), dask=dask, progress=progress
+        )
+
+    raise Exit(conduct(start, store, as_json, overrides, suite)[0].exit_code)
+
+
+def conduct(
+    start: "Callable[[TerminalProgress], Summary]",
+    store: str | None,
+    as_json: bool,
+    overrides: list[str] | None = None,
+    suite: Path | None = None,
+) -> "tuple[Summary, TerminalProgress]":
+    """Watch a run and present its result. However it ends, say how to go on with it."""
+    from evalrail.cli.progress import watching
+
+    def how_to_resume() -> None:
+        given = {"--with": [suite], "--set": map(_masked, overrides or ()), "--store": [store]}
+        words = [str(w) for flag in given for value in given[flag] if value for w in (flag, value)]
+        command = shlex.join(["evalrail", "resume", str(progress.run_id), *words])
+        say(f"What has arrived is saved. To finish the run: {command}", "yellow", stderr=True)
+
+    try:
+        with watching() as progress:
+            summary: Summary | None = start(progress)
+    except KeyboardInterrupt:
+        summary = None
+        if not progress.run_id:
+            raise Exit(3) from None
+    except StoreError as error:
+        if not progress.run_id:
+            raise
+        complain(error)
+        how_to_resume()
+        raise Exit(3) from None
+
+    from evalrail.api.reading import load_run
+    from evalrail.cli.summaries import show_run
+
+    if summary is None:
+        summary = load_run(str(progress.run_id), store=store).manifest.ungraded()
+    if as_json:
+        print_json(summary)
+    else:
+        show_run(load_run(summary.run_id, store=store), summary)
+    if summary.status == "incomplete":
+        how_to_resume()
+    return summary, progress
+
+
+def _masked(override: str) -> str:
+    from evalrail.models.secrets import is_secret_param, redact
+
+    key, _, value = override.partition("=")
+    return f"{key}={redact(value, any(map(is_secret_param, key.split('.'))))}"
+
+
+def check(
+    suite: options.SuiteArgument,
+    model: options.Models = None,
+    overrides: options.Overrides = None,
+    limit: options.Limit = None,
+    where: options.Where = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Validate a suite, show a request, and estimate the cost. Nothing is sent."""
+    with redirect_stdout(sys.stderr):
+        result = api.check(
+            suite,
+            store=store,
+            models=model or (),
+            overrides=overrides or (),
+            limit=limit,
+            where=options.conditions(where),
+        )
+    if as_json:
+        print_json(result)
+        return
+    say(f"{result.suite}: {result.cases:,} valid cases", "bold")
+    say(f"\nThe first request to {result.models[0].name}:", "dim")
+    say(json.dumps(result.models[0].request, indent=2, ensure_ascii=False) + "\n")
+    grid = table("", "requests", "reusable", "tokens in", "tokens out, at most", "cost")
+    for estimate in filter(None, [*result.models, result.judge]):
+        name = "the judge, at worst" if estimate is result.judge else plain(estimate.name)
+        counts = estimate.requests, estimate.reusable, estimate.input_tokens
+        grid.add_row(name, *map(count, (*counts, estimate.max_output_tokens)), _cost(estimate))
+    show_table(grid)
+    for warning in result.warnings:
+        say(warning, "yellow")
+
+
+def _cost(estimate: "Estimate") -> str:
+    least, most = estimate.min_cost_usd, estimate.max_cost_usd
+    if least == most:
+        return dollars(least)
+    return f"{dollars(least)} or more" if most is None else f"{dollars(least)} to {dollars(most)}"

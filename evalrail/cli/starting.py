@@ -1,0 +1,76 @@
+"""The commands for a first try: the demo and a starter suite."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit
+
+import evalrail
+from evalrail.api import running as api
+from evalrail.cli import options
+from evalrail.cli.console import print_json, say, show_table, table
+from evalrail.cli.running import conduct
+from evalrail.errors import InputError
+
+
+def _bundled(name: str) -> Path:
+    """A wheel carries the example inside the package. A checkout has it in datasets/."""
+    package = Path(evalrail.__file__).parent
+    inside = package / "datasets" / name
+    return inside if inside.is_dir() else package.parent / "datasets" / name
+
+
+def demo(store: options.Store = None, as_json: options.Json = False) -> None:
+    """Run the bundled example. It needs no key and no network."""
+    suite = _bundled("demo") / "suite.yaml"
+    say(
+        "Nothing is sent anywhere: the replies were recorded from SmolLM2-135M-Instruct, and the "
+        "judge's verdicts are recorded and model-labelled.",
+        stderr=as_json,
+    )
+    summary, progress = conduct(lambda p: api.run(suite, store=store, progress=p), store, as_json)
+    if not as_json:
+        [model] = summary.models
+        done = {
+            "validate": f"{model.total} cases passed the checks",
+            "infer": f"{model.total - model.outcomes.error} replies stored",
+            "score": f"{model.passed_by_rules} passed the rules",
+            "escalate": f"the judge saw {model.judge and model.judge.replies} failures, and "
+            f"passed {model.passed_by_judge}",
+            "aggregate": f"{model.passed} of {model.graded} passed",
+        }
+        grid = table("", "", "", left=3)
+        for stage, cached in progress.cached.items():
+            grid.add_row(f"  {stage}", done[stage], "(cached)" if cached else "")
+        say("\nThe five stages:", "bold")
+        show_table(grid)
+        live = ["--model", "openai/gpt-4o-mini", "--set", "judge=null"]
+        say("\nThe same cases with a live model, given OPENAI_API_KEY:", "bold")
+        say(f"  {shlex.join(['evalrail', 'run', str(suite), *live])}")
+        say("A suite of your own:", "bold")
+        say("  evalrail init my-suite")
+    raise Exit(summary.exit_code)
+
+
+def init(
+    folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to put it.")] = Path(),
+    as_json: options.Json = False,
+) -> None:
+    """Write a starter suite to edit."""
+    files = {folder / file.name: file for file in sorted(_bundled("starter").glob("*.*"))}
+    for target in files:
+        if target.exists():
+            raise InputError(f"{target} is there already. Name another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for target, file in files.items():
+            target.write_bytes(file.read_bytes())
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Name another folder.") from None
+    if as_json:
+        print_json({"files": list(files)})
+        return
+    suite = shlex.quote(str(folder / "suite.yaml"))
+    say(f"Wrote {' and '.join(map(str, files))}. Edit them, and then:")
+    say(f"  evalrail check {suite}\n  evalrail run {suite}")

@@ -1,0 +1,66 @@
+"""Running shards on a Dask cluster, through Prefect's task runner."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from math import ceil, inf
+from typing import Any
+
+from evalrail.errors import InputError, OrchestrationError
+from evalrail.files.extras import require
+from evalrail.models.budget import Spend
+from evalrail.stages.job import Job
+from evalrail.store import Store
+from evalrail.suite import Suite
+from evalrail.suite.suite import SuiteFile
+from evalrail.tasks.reference import JobRef, interrupt, release
+
+# Each worker gets about this many shards of a model, so that a lost worker costs little.
+SHARDS_A_WORKER = 4
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a worker makes its own job: it loads the suite, and reads keys from its environment."""
+
+    file: SuiteFile
+    fresh: str | None
+    spent: Spend
+    workers: tuple[str, ...]
+
+    def build(self, store: Store) -> Job:
+        from distributed import get_worker
+
+        job = Job(Suite.load(self.file.path, self.file.overrides, self.file.models), store)
+        job.fresh, job.workers = self.fresh, len(self.workers)
+        # The budget was shared out at the start. A later worker's share would go past the cap.
+        job.spent = self.spent if get_worker().address in self.workers else Spend(inf, inf, inf)
+        return job
+
+
+@contextmanager
+def on_cluster(address: str, ref: JobRef) -> Iterator[tuple[JobRef, Any]]:
+    """Yield a reference that the cluster's workers can open, and the task runner to use."""
+    job, runner = ref.open(), require("prefect_dask", "dask").DaskTaskRunner
+    from distributed import Client
+
+    if not job.suite.file:
+        raise InputError("A cluster's workers load the suite themselves, so it must be a file.")
+    try:
+        client = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError):
+        raise OrchestrationError(f"No Dask scheduler answers at {address}.") from None
+    with client:
+        if not (workers := tuple(client.nthreads())):  # type: ignore[no-untyped-call]
+            raise OrchestrationError(f"The Dask scheduler at {address} has no workers.")
+        job.workers = len(workers)
+        job.on_interrupt = lambda: client.run(interrupt, ref.token, on_error="ignore")
+        if plan := job.plan:
+            even = ceil(plan.cases.height * plan.suite.repeats / len(workers) / SHARDS_A_WORKER)
+            plan.shard_size = min(plan.shard_size, even)
+        recipe = Recipe(job.suite.file, job.fresh, job.spent, workers)
+        try:
+            yield ref.model_copy(update={"recipe": recipe}), runner(address=address)
+        finally:
+            with suppress(OSError):
+                client.run(release, ref.token, on_error="ignore")

@@ -1,0 +1,46 @@
+"""The flow that runs a suite, or resumes a run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from prefect import flow, runtime
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from evalrail.flows.fan_out import THREADS, fan_out
+from evalrail.schemas.run import new_run_id
+from evalrail.schemas.summary import Summary
+from evalrail.stages.job import Job
+from evalrail.stages.plan import RunOptions
+from evalrail.stages.prepare import prepare
+from evalrail.stages.work import work_of
+from evalrail.store import Store
+from evalrail.suite import Suite
+from evalrail.tasks.reference import JobRef, referring_to
+from evalrail.tasks.stages import aggregate, escalate, here, infer, score, validate
+
+
+@flow(task_runner=ThreadPoolTaskRunner(THREADS), persist_result=False)
+def evaluate(
+    suite: JobRef | Path, store: str | None = None, options: RunOptions | None = None
+) -> Summary:
+    """Run a suite file. A retry of this flow resumes the same run. A failed gate is no error."""
+    options = options or RunOptions()
+    run_id = options.run_id or new_run_id(runtime.flow_run.id)
+    with _prepared(suite, store, options, run_id) as job:
+        run = here(validate, job, run_id)
+        shards = fan_out(job, work_of(run), infer, score, escalate)
+        return here(aggregate, job, run_id, list(shards))
+
+
+@contextmanager
+def _prepared(
+    suite: JobRef | Path, store: str | None, options: RunOptions, run_id: str
+) -> Iterator[JobRef]:
+    if isinstance(suite, JobRef):
+        yield suite
+        return
+    job = Job(loaded := Suite.load(suite), Store(store))
+    prepare(job, loaded, options, run_id)
+    with referring_to(job) as ref:
+        yield ref

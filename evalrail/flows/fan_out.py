@@ -1,0 +1,55 @@
+"""Passing shards through stages, with only a few in memory at a time."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from queue import SimpleQueue
+
+from prefect import Task
+from prefect.futures import PrefectFuture, wait
+
+from evalrail.stages.work import Work
+from evalrail.tasks.reference import JobRef
+
+Stage = Task[[JobRef, Work], Work]
+Lane = tuple[int, str]
+
+# Shards in each stage at once, for each model and worker. While one shard waits for its last slow
+# replies, the next ones keep the endpoint busy.
+WIDTHS = {"infer": 3, "score": 1, "escalate": 2}
+# Enough threads for the widths above with a hundred models. They start only when needed.
+THREADS = 640
+
+
+def fan_out(job: JobRef, shards: Iterable[Work], *stages: Stage) -> Iterator[Work]:
+    """Yield each shard as it leaves the last stage. If a task fails, stop the rest and raise."""
+    waiting: dict[Lane, deque[Work]] = defaultdict(deque)
+    running: dict[Lane, set[PrefectFuture[Work]]] = defaultdict(set)
+    ended: SimpleQueue[tuple[Lane, PrefectFuture[Work]]] = SimpleQueue()
+
+    def offer(step: int, work: Work) -> None:
+        waiting[lane := (step, work.shard.model)].append(work)
+        fill(lane)
+
+    def fill(lane: Lane) -> None:
+        stage = stages[lane[0]]
+        while waiting[lane] and len(running[lane]) < WIDTHS[stage.name] * job.open().workers:
+            running[lane].add(future := stage.submit(job, waiting[lane].popleft()))
+            future.add_done_callback(lambda future: ended.put((lane, future)))
+
+    try:
+        for work in shards:
+            offer(0, work)
+        while any(running.values()):
+            lane, future = ended.get()
+            running[lane].remove(future)
+            work = future.result()
+            fill(lane)
+            if lane[0] + 1 < len(stages):
+                offer(lane[0] + 1, work)
+            else:
+                yield work
+    except BaseException:
+        # Ctrl-C and SIGTERM end up here too. The tasks save what has arrived, and then end.
+        job.open().interrupt()
+        wait([future for lane in running.values() for future in lane])
+        raise

@@ -1,0 +1,139 @@
+"""Which Prefect server a flow runs on: the configured one, or else a temporary one."""
+
+import atexit
+import logging
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+
+from evalrail.errors import OrchestrationError
+
+
+class TemporaryServer:
+    """Creating one starts it in the background. It lasts as long as this process."""
+
+    def __init__(self) -> None:
+        self.password = f"evalrail:{secrets.token_urlsafe()}"
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the server)
+        self._url: str | None = None
+        self._reading = threading.Lock()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "evalrail.flows.temporary_server"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            env=os.environ
+            | {
+                "PREFECT_SERVER_API_AUTH_STRING": self.password,
+                "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+                "PREFECT_UI_ENABLED": "0",
+            },
+            # Ctrl-C must not reach it, since the flow has yet to record how it ended.
+            start_new_session=True,
+        )
+        atexit.register(self._stop)
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def url(self) -> str:
+        """Wait until the server is ready."""
+        assert self._process.stdout
+        with self._reading:
+            while not self._url:
+                if not (line := self._process.stdout.readline()):
+                    self._errors.seek(0)
+                    said = self._errors.read().decode(errors="replace").strip().splitlines()
+                    raise OrchestrationError(
+                        f"Prefect's temporary server did not start: {said[-1] if said else ''} "
+                        "Check that PREFECT_HOME is writable, or set it to a new folder."
+                    )
+                if line.startswith(b"port "):
+                    self._url = f"http://127.0.0.1:{int(line[5:])}/api"
+            return self._url
+
+    def _stop(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+        # One that is still starting may be migrating its database, so it is left to end by itself.
+        if self._url:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(10)
+
+
+@cache
+def _temporary() -> TemporaryServer:
+    return TemporaryServer()
+
+
+def start_server() -> TemporaryServer | None:
+    """Start the temporary server if it will be needed, and return without waiting for it."""
+    if os.environ.get("PREFECT_API_URL"):
+        return None
+    from prefect.settings import get_current_settings
+
+    in_a_flow = (context := sys.modules.get("prefect.context")) and context.FlowRunContext.get()
+    if in_a_flow or get_current_settings().api.url:
+        return None
+    if not _temporary().running:
+        _temporary.cache_clear()
+    return _temporary()
+
+
+@contextmanager
+def connected() -> Iterator[None]:
+    """Run flows inside this block, on the right server and with no log lines on the console."""
+    from prefect.context import FlowRunContext
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+    from prefect.settings import get_current_settings, temporary_settings
+
+    from evalrail.models.secrets import redact
+
+    if FlowRunContext.get():
+        yield
+        return
+    with ExitStack() as stack:
+        if server := start_server():
+            address = {"PREFECT_API_URL": server.url(), "PREFECT_API_AUTH_STRING": server.password}
+            stack.enter_context(temporary_settings(address))  # type: ignore[arg-type]
+        elif url := os.environ.get("PREFECT_API_URL"):
+            # Prefect read its settings on import, which in a notebook may have been long ago.
+            stack.enter_context(temporary_settings({"PREFECT_API_URL": url}))  # type: ignore[dict-item]
+        stack.enter_context(_quiet())
+        try:
+            yield
+        except RuntimeError as error:
+            if "Failed to reach API" not in str(error):
+                raise
+            raise OrchestrationError(
+                f"Prefect's server at {redact(get_current_settings().api.url)} cannot be reached. "
+                "Start it, or unset PREFECT_API_URL to use a temporary one."
+            ) from None
+        finally:
+            EventsWorker.drain_all(timeout=10)
+            APILogWorker.drain_all(timeout=10)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    from prefect.logging.handlers import PrefectConsoleHandler
+
+    def silent(record: logging.LogRecord) -> bool:
+        return not record.name.startswith(("prefect", "distributed", "websockets"))
+
+    handlers = [h for h in logging.getLogger().handlers if isinstance(h, PrefectConsoleHandler)]
+    for handler in handlers:
+        handler.addFilter(silent)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(silent)

@@ -1,0 +1,83 @@
+"""What became of each request, and the stored rows that say so."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from evalrail.models.budget import Spend
+from evalrail.models.secrets import SHORTEST_IN_TEXT
+from evalrail.models.source import Exchange, Source
+from evalrail.schemas.keys import to_json
+from evalrail.schemas.reply import Reply
+from evalrail.schemas.tables import REPLIES
+
+LONGEST_ERROR = 600
+
+_NO_REPLY = Exchange(Reply())
+_COPIED = [name for name in Reply.model_fields if name not in ("tool_calls", "cost_usd", "latency")]
+
+
+@dataclass(slots=True)
+class Answer:
+    """The outcome of one request over all its attempts. `index` is its place in the batch."""
+
+    index: int
+    exchange: Exchange = _NO_REPLY
+    error: str | None = None
+    attempts: int = 0
+    started: float = 0.0
+    finished: float = 0.0
+    latency: float | None = None
+    cost_usd: float | None = None
+    charged: Spend | None = None
+
+
+def as_rows(answers: list[Answer], requests: pl.DataFrame, source: Source) -> pl.DataFrame:
+    """Join answers to their requests, with reasoning set apart and secrets scrubbed."""
+    replies, responses, amended, dropped = zip(*(a.exchange for a in answers), strict=True)
+    given = set().union(*(reply.model_fields_set for reply in replies))
+    columns = {name: [getattr(r, name) for r in replies] for name in _COPIED if name in given}
+    if "tool_calls" in given:
+        columns["tool_calls"] = [to_json(r.tool_calls) if r.tool_calls else None for r in replies]
+    if any(answer.charged for answer in answers):
+        columns["charged_usd"] = [a.charged and a.charged.usd for a in answers]
+        columns["charged_tokens"] = [a.charged and round(a.charged.tokens) for a in answers]
+    for name in ("error", "attempts", "latency", "cost_usd"):
+        columns[name] = [getattr(answer, name) for answer in answers]
+    rows = REPLIES.frame(
+        {**columns, "response": responses, "request": amended, "dropped_params": dropped}
+    )
+    asked = requests[[answer.index for answer in answers]]
+    scrub = source.scrubber.column
+    return (
+        rows.with_columns(
+            *asked.drop("request"),
+            request=rows["request"].fill_null(asked["request"]),
+            started_at=_times([answer.started for answer in answers]),
+            finished_at=_times([answer.finished for answer in answers]),
+        )
+        .pipe(_set_reasoning_apart)
+        .with_columns(
+            *map(scrub, ("request", "response")),
+            *(scrub(name, SHORTEST_IN_TEXT) for name in ("text", "reasoning", "tool_calls")),
+            scrub("error").str.replace_all(r"\s+", " ").str.head(LONGEST_ERROR),
+        )
+    )
+
+
+def _times(seconds: list[float]) -> pl.Series:
+    return (pl.Series(seconds) * 1e6).cast(pl.Int64).cast(REPLIES.polars["started_at"])
+
+
+def _set_reasoning_apart(rows: pl.DataFrame) -> pl.DataFrame:
+    """Move what precedes the last `</think>` to `reasoning`. An unclosed block is all reasoning."""
+    if not rows["text"].str.contains("think>", literal=True).any():
+        return rows
+    pattern = r"(?s)^\s*(?:(?:<think>)?(?P<closed>.*)</think>\s*(?P<rest>.*)|<think>(?P<open>.*))$"
+    parts = pl.col("text").str.extract_groups(pattern).struct
+    thought = pl.coalesce(parts["closed"], parts["open"]).str.strip_chars()
+    both = pl.concat_str("reasoning", thought, separator="\n", ignore_nulls=True)
+    return rows.with_columns(
+        reasoning=pl.when(thought.is_null()).then("reasoning").otherwise(both),
+        text=pl.when(thought.is_null()).then("text").otherwise(parts["rest"]),
+    )

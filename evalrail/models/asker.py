@@ -1,0 +1,200 @@
+"""The one retry loop, which every request to every model and judge goes through."""
+
+import asyncio
+import concurrent.futures
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+
+import polars as pl
+
+from evalrail.models import loop
+from evalrail.models.answers import LONGEST_ERROR, Answer, as_rows
+from evalrail.models.budget import Ledger, Spend
+from evalrail.models.failure import Failure, Kind
+from evalrail.models.health import Health
+from evalrail.models.pacing import Limiter
+from evalrail.models.source import Exchange, Source
+from evalrail.schemas.reply import Reply
+
+# Replies are handed over for saving this often, in seconds. A killed run loses no more.
+SAVE_EVERY = 1.0
+# A reply in the wrong form is paid for each time, so it gets fewer attempts than an error.
+UNREADABLE_ATTEMPTS = 2
+INTERRUPTED = "it was interrupted"
+
+# Given a reply and its request's place in the batch, raises ValueError to refuse the reply.
+Check = Callable[[Reply, int], object]
+
+
+class Asker:
+    """Sends batches of requests to one source."""
+
+    def __init__(self, source: Source, limiter: Limiter, ledger: Ledger | None = None) -> None:
+        self.source = source
+        # Why no more requests are sent, once that is so.
+        self.stopped: str | None = None
+        self._limiter, self._ledger = limiter, ledger
+        self._health = Health(source.endpoint.retries, source.endpoint.patience)
+        self._turn = asyncio.Lock()
+        self._workers: set[asyncio.Task[None]] = set()
+        self._sending: set[asyncio.Task[None] | None] = set()
+        self._usual_output = float(min(source.most_output or 256, 256))
+
+    def ask(self, requests: pl.DataFrame, check: Check | None = None) -> Iterator[pl.DataFrame]:
+        """Yield replies as they arrive, with their request's columns. Unsent ones have no row."""
+        arrived: deque[Answer] = deque()
+        batch = loop.start(self._ask_all(requests["request"].to_list(), check, arrived.append))
+        try:
+            finished = False
+            while not finished:
+                finished = bool(concurrent.futures.wait([batch], SAVE_EVERY).done)
+                if answers := [arrived.popleft() for _ in range(len(arrived))]:
+                    yield as_rows(answers, requests, self.source)
+            batch.result()
+        finally:
+            batch.cancel()
+
+    def interrupt(self) -> None:
+        """Abandon all requests, from any thread. What has arrived is still handed over."""
+
+        async def abandon() -> None:
+            self._sending.clear()
+            self._stop(INTERRUPTED)
+
+        loop.start(abandon()).result()
+
+    def _stop(self, reason: str) -> None:
+        """Send nothing more, but wait for the requests in flight: they are paid for."""
+        reason = " ".join(self.source.scrubber.text(reason).split())[:LONGEST_ERROR]
+        self.stopped = self.stopped or reason
+        for worker in self._workers - self._sending:
+            worker.cancel()
+
+    async def _ask_all(
+        self, bodies: list[str], check: Check | None, deliver: Callable[[Answer], None]
+    ) -> None:
+        waiting, all_taken = enumerate(bodies), asyncio.Event()
+
+        async def work() -> None:
+            while not self.stopped and (request := next(waiting, None)):
+                answer = Answer(request[0])
+                try:
+                    await self._ask(answer, request[1], check)
+                finally:
+                    if answer.finished:
+                        deliver(answer)
+
+        # The next batch starts when this one's last request is taken, so no slow reply holds it
+        # up. Spare workers keep the endpoint busy while others wait to retry.
+        async with asyncio.TaskGroup() as group, self._turn:
+            count = 0 if self.stopped else min(len(bodies), 2 * self._limiter.ceiling + 8)
+            for _ in range(count):
+                self._workers.add(worker := group.create_task(work()))
+                worker.add_done_callback(self._workers.discard)
+                worker.add_done_callback(lambda _: all_taken.set())
+            if count:
+                await all_taken.wait()
+
+    async def _ask(self, answer: Answer, body: str, check: Check | None) -> None:
+        health, counted, unreadable = self._health, 0, 0
+        while not self.stopped:
+            if on_trial := not health.trusted:
+                await health.begin_trial()
+                if health.trusted:
+                    health.end_trial()
+                    on_trial = False
+            try:
+                if (failure := await self._attempt(answer, body, check)) is None:
+                    return
+                if failure.kind is Kind.UNREADABLE:
+                    if (unreadable := unreadable + 1) == UNREADABLE_ATTEMPTS:
+                        return
+                elif failure.kind is Kind.UNFIT:
+                    return
+                elif failure.kind is not Kind.AMENDED:
+                    health.failed(id(answer), failure)
+                    if health.hopeless(failure, bool(self._sending)):
+                        self._stop(str(failure))
+                    counted += not health.excuses(failure)
+                    pause = health.pause(failure, answer.attempts)
+                    if self.stopped or pause is None or counted > self.source.endpoint.retries:
+                        return
+                    await asyncio.sleep(pause)
+            finally:
+                if on_trial:
+                    health.end_trial()
+
+    async def _attempt(self, answer: Answer, body: str, check: Check | None) -> Failure | None:
+        """Make one attempt within the limits and the budget, and note it in the answer."""
+        limiter, ledger, worst = self._limiter, self._ledger, None
+        estimate = len(body) / 4 + self._usual_output
+        await limiter.acquire(estimate)
+        try:
+            if ledger and (refusal := await ledger.reserve(worst := self._worst_case(body))):
+                self._stop(refusal)
+                return None
+            failure = await self._send(answer, body, check)
+            reply = answer.exchange.reply
+            used = (reply.input_tokens or 0) + (reply.output_tokens or 0)
+            if ledger and worst:
+                ledger.settle(worst, charge := _charge(worst, reply, used, failure))
+                answer.charged = charge.plus(answer.charged or Spend())
+            if failure is None or failure.kind in (Kind.UNREADABLE, Kind.UNFIT):
+                self._health.answered()
+                self._usual_output += ((reply.output_tokens or 0) - self._usual_output) / 8
+                limiter.answered(used - estimate if used else 0)
+            elif failure.kind in (Kind.THROTTLED, Kind.TIMEOUT) or failure.wait:
+                limiter.overloaded(failure.wait)
+            return failure
+        finally:
+            limiter.release()
+
+    async def _send(self, answer: Answer, body: str, check: Check | None) -> Failure | None:
+        source, worker, failure = self.source, asyncio.current_task(), None
+        answer.attempts += 1
+        started, clock = time.time(), time.perf_counter()
+        self._sending.add(worker)
+        try:
+            async with asyncio.timeout(source.endpoint.timeout):
+                exchange = await source.send(body)
+        except (Failure, TimeoutError) as error:
+            late = f"no reply came in {source.endpoint.timeout:g} s (`timeout`)"
+            failure = error if isinstance(error, Failure) else Failure(Kind.TIMEOUT, late)
+            exchange = Exchange(failure.reply or Reply(), failure.raw)
+        except asyncio.CancelledError:
+            if not self.stopped:
+                raise
+            # It may yet be billed, so it is recorded and charged like a timeout.
+            failure, exchange = Failure(Kind.TIMEOUT, INTERRUPTED), Exchange(Reply())
+        finally:
+            self._sending.discard(worker)
+        took, reply = time.perf_counter() - clock, exchange.reply
+        if not failure and check:
+            try:
+                check(reply, answer.index)
+            except ValueError as error:
+                failure = Failure(Kind.UNREADABLE, str(error))
+        if reply.cost_usd is None and source.tariff.tiers:
+            reply.cost_usd = source.tariff.cost(
+                reply.input_tokens, reply.output_tokens, reply.cached_tokens
+            )
+        if reply.cost_usd is not None:
+            answer.cost_usd = reply.cost_usd + (answer.cost_usd or 0)
+        answer.exchange, answer.error = exchange, str(failure) if failure else None
+        answer.started, answer.finished = started, started + took
+        answer.latency = None if failure else reply.latency or (took if source.paid else None)
+        return failure
+
+    def _worst_case(self, body: str) -> Spend:
+        # No tokenizer makes more than one token of a byte.
+        sent, made = len(body.encode()), self.source.most_output or 0
+        return Spend(self.source.tariff.cost(sent, made) or 0, sent + made, 1)
+
+
+def _charge(worst: Spend, reply: Reply, used: int, failure: Failure | None) -> Spend:
+    """Charge what an attempt used, and its worst case if it may have used an unknown amount."""
+    if used:
+        return Spend(worst.usd if reply.cost_usd is None else reply.cost_usd, used, 1)
+    billed = failure is None or failure.kind in (Kind.TIMEOUT, Kind.UNREADABLE)
+    return worst._replace(usd=reply.cost_usd or worst.usd) if billed else Spend(requests=1)

@@ -1,0 +1,100 @@
+"""A model behind a chat API. Two clients send its requests; all else is done once, here."""
+
+import os
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from evalrail.errors import InputError
+from evalrail.models.completion import read_completion
+from evalrail.models.failure import Failure, Kind
+from evalrail.models.secrets import is_secret_param, missing_key, without_credentials
+from evalrail.models.source import Exchange, Source
+from evalrail.models.spec import Endpoint
+from evalrail.schemas.keys import to_json
+from evalrail.schemas.reply import Reply
+
+if TYPE_CHECKING:
+    from evalrail.models.direct import Direct
+    from evalrail.models.through_litellm import ThroughLiteLLM
+
+# Providers that speak OpenAI's protocol as it is, and the variable that each reads its key from.
+DIRECT = {"openai": "OPENAI_API_KEY", "hosted_vllm": "HOSTED_VLLM_API_KEY"}
+
+_DEFAULT = ',"temperature":0}'
+_FILTERED = re.compile("content_filter|content_policy_violation|ContentPolicyViolation")
+
+
+class Chat(Source):
+    def __init__(self, endpoint: Endpoint, label: str, deterministic: bool) -> None:
+        super().__init__(endpoint, label)
+        self._provider, _, self._name = str(endpoint.model).partition("/")
+        given = {name: value for name, value in endpoint.params.items() if value is not None}
+        self._credentials = {k: given.pop(k) for k in list(given) if is_secret_param(k)}
+        self._params = dict(sorted(given.items()))
+        self._headers = dict(endpoint.headers)
+        for name in ("headers", "extra_headers"):
+            self._headers |= {k: str(v) for k, v in self._credentials.pop(name, {}).items()}
+        written = {*endpoint.params, *self._params.get("extra_body", {})}
+        self._has_default = deterministic and "temperature" not in written
+        self._default_refused = False
+
+    def identity(self) -> Any:
+        return [self.endpoint.model, self._params, self._has_default]
+
+    def address(self) -> Any:
+        # LiteLLM takes the address from these variables when the suite gives none.
+        stem = self._provider.upper() if self._name else "OPENAI"
+        ambient = os.environ.get(f"{stem}_BASE_URL") or os.environ.get(f"{stem}_API_BASE")
+        return without_credentials(self.endpoint.api_base or ambient, self._headers)
+
+    def connect(self) -> None:
+        _ = self._client
+
+    def bodies(self, planned: pl.DataFrame) -> pl.Series:
+        head = f'{{"model":{to_json(self._name or self._provider)},"messages":'
+        params = f",{to_json(self._params)[1:-1]}" if self._params else ""
+        tail = params + (_DEFAULT if self._has_default else "}")
+        return planned.select(pl.concat_str(pl.lit(head), "prompt", pl.lit(tail))).to_series()
+
+    async def send(self, body: str) -> Exchange:
+        amended = body.removesuffix(_DEFAULT) + "}" if self._default_refused else None
+        try:
+            response, raw, latency = await self._client.complete(amended or body)
+        except Failure as failure:
+            if failure.kind is Kind.REJECTED:
+                if _FILTERED.search(failure.raw or ""):
+                    return Exchange(Reply(finish_reason="content_filter"), failure.raw)
+                if self._has_default and not amended and "temperature" in str(failure).lower():
+                    self._default_refused, failure.kind = True, Kind.AMENDED
+            raise
+        reply = read_completion(response, raw, latency)
+        return Exchange(reply, raw, amended, amended and "temperature")
+
+    async def close(self) -> None:
+        if "_client" in vars(self):
+            await self._client.close()
+
+    @cached_property
+    def _client(self) -> "Direct | ThroughLiteLLM":
+        endpoint, key = self.endpoint, self._credentials.get("api_key")
+        if (name := endpoint.api_key_env) and not (key := os.environ.get(name, "").strip()):
+            raise missing_key(self.label, name)
+        compatible = endpoint.api_base and self._provider in DIRECT and self._name
+        if compatible:
+            key = key or os.environ.get(DIRECT[self._provider], "").strip()
+        if key and not (key.isascii() and key.isprintable()):
+            raise InputError(
+                f"{self.label}: the key has a character that no key has. Paste it anew."
+            )
+        if compatible and endpoint.client == "auto":
+            from evalrail.models.direct import Direct
+
+            return Direct(endpoint, key, self._headers, "extra_body" in self._params)
+        from evalrail.models.through_litellm import ThroughLiteLLM
+
+        # OpenAI's client insists on a key even for a local server that wants none.
+        credentials = self._credentials | {"api_key": key or ("none" if compatible else None)}
+        return ThroughLiteLLM(endpoint, self.label, credentials, self._headers)

@@ -1,0 +1,29 @@
+"""The client for endpoints that speak OpenAI's protocol, and so need no translation."""
+
+from typing import Any
+
+from yarl import URL
+
+from evalrail.models.posting import Poster, parse_json
+from evalrail.models.spec import Endpoint
+from evalrail.schemas.keys import to_json
+
+
+class Direct(Poster):
+    def __init__(
+        self, endpoint: Endpoint, key: str | None, headers: dict[str, str], extra_body: bool
+    ) -> None:
+        base = URL(str(endpoint.api_base))
+        path = base.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        bearer = {"Authorization": f"Bearer {key}"} if key and not base.user else {}
+        super().__init__(base.with_path(path, keep_query=True), bearer)
+        self._headers.update(headers)
+        self._extra_body = extra_body
+
+    async def complete(self, body: str) -> tuple[Any, str, float | None]:
+        if self._extra_body:
+            request = parse_json(body)
+            extra = request.pop("extra_body")
+            body = to_json(request | extra)
+        raw = await self.post(body)
+        return parse_json(raw), raw, None

@@ -1,0 +1,100 @@
+"""The user's own HTTP service as a model."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+from yarl import URL
+
+from evalrail.errors import InputError
+from evalrail.models.failure import Failure, Kind
+from evalrail.models.own import reply_from, visible_cases
+from evalrail.models.posting import Poster, parse_json
+from evalrail.models.secrets import without_credentials
+from evalrail.models.source import Exchange, Source
+from evalrail.models.spec import Endpoint, Http
+from evalrail.models.template import template
+from evalrail.schemas.case import Case
+from evalrail.schemas.keys import to_json
+
+_WHOLE_VALUE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+_PATHS = ("context", "tool_calls", "input_tokens", "output_tokens", "cost_usd")
+
+
+class HttpModel(Source):
+    def __init__(self, endpoint: Endpoint, label: str, http: Http) -> None:
+        super().__init__(endpoint, label)
+        self._http, self._headers = http, endpoint.headers | http.headers
+        self._poster = Poster(URL(http.url), self._headers)
+
+    def identity(self) -> Any:
+        paths = self._http.model_dump(include={"answer", *_PATHS})
+        return [paths, self.scrubber.text(to_json(self._http.body))]
+
+    def address(self) -> Any:
+        return without_credentials(self._http.url, self._headers)
+
+    def reads(self) -> set[str]:
+        try:
+            return {name for text in _texts(self._http.body) for name in template(text).names}
+        except ValueError as error:
+            raise InputError(f"{self.label}: http.body: {error}") from None
+
+    def bodies(self, planned: pl.DataFrame) -> pl.Series:
+        bodies = []
+        for messages, case in visible_cases(planned):
+            # `input` is the text after the prompt and `preprocess`, as any other model gets it.
+            asked = next((m["content"] for m in reversed(messages) if m["role"] == "user"), None)
+            case.update(messages=messages, input=asked if isinstance(asked, str) else case.input)
+            bodies.append(to_json(_fill(self._http.body, case)))
+        return pl.Series(bodies, dtype=pl.String)
+
+    async def send(self, body: str) -> Exchange:
+        raw, http = await self._poster.post(body), self._http
+        paths = {name: path for name in _PATHS if (path := getattr(http, name))}
+        response = parse_json(raw) if http.answer or paths else None
+        fields = {name: _follow(response, path) for name, path in paths.items()}
+        fields["text"] = _follow(response, http.answer) if http.answer else raw
+        if fields["text"] is None and not fields.get("tool_calls"):
+            raise Failure(Kind.REJECTED, f'the response has nothing at "{http.answer}"', raw)
+        try:
+            return Exchange(reply_from(fields), raw)
+        except ValueError as error:
+            raise Failure(Kind.REJECTED, f"the response cannot be read ({error})", raw) from None
+
+    async def close(self) -> None:
+        await self._poster.close()
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def _fill(value: Any, case: Case) -> Any:
+    """Fill each text of a body. A text that is one `{{ name }}` keeps the value's own type."""
+    if isinstance(value, dict):
+        return {name: _fill(item, case) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_fill(item, case) for item in value]
+    if not isinstance(value, str):
+        return value
+    if (whole := _WHOLE_VALUE.fullmatch(value)) and case.get(whole[1]) is not None:
+        return case[whole[1]]
+    return template(value).render(case)
+
+
+def _follow(value: Any, path: str) -> Any:
+    """Follow `data.items[0].text`. A name applied to a list is applied to each of its items."""
+    for step in re.findall(r"[^.\[\]$*]+", path):
+        if isinstance(value, list) and re.fullmatch(r"-?\d+", step):
+            value = value[int(step)] if -len(value) <= int(step) < len(value) else None
+        elif isinstance(value, list):
+            value = [found for item in value if (found := _follow(item, step)) is not None] or None
+        else:
+            value = value.get(step) if isinstance(value, dict) else None
+    return value

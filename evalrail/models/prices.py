@@ -1,0 +1,76 @@
+"""What a model charges, from the suite or from the table that ships with LiteLLM."""
+
+import importlib.util
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from evalrail.models.spec import Endpoint
+
+_TIER = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)?")
+
+
+@dataclass(frozen=True)
+class Tier:
+    """Dollars a token, for requests of more than `above` input tokens."""
+
+    above: int
+    input: float
+    output: float
+    cached: float
+
+
+@dataclass(frozen=True)
+class Tariff:
+    """No tiers means that the price is unknown, which is not the same as free."""
+
+    tiers: tuple[Tier, ...] = ()
+    most_output: int | None = None
+
+    def cost(self, sent: float | None, made: float | None, cached: int | None = 0) -> float | None:
+        if not self.tiers or sent is None or made is None:
+            return None
+        tier = next(tier for tier in reversed(self.tiers) if sent > tier.above)
+        cached = cached or 0
+        return (sent - cached) * tier.input + cached * tier.cached + made * tier.output
+
+
+def tariff_of(endpoint: Endpoint) -> Tariff:
+    listed = _listed(endpoint.model) if endpoint.model else {}
+    tiers = []
+    if price := endpoint.price:
+        cached = price.input if price.cached_input is None else price.cached_input
+        tiers.append(Tier(-1, price.input / 1e6, price.output / 1e6, cached / 1e6))
+    # The table writes 0 for prices that it does not know.
+    elif listed.get("input_cost_per_token") and "output_cost_per_token" in listed:
+        for found in filter(None, map(_TIER.fullmatch, listed)):
+            suffix, rate = found[1] or "", listed[found[0]]
+            output = listed.get(f"output_cost_per_token{suffix}", listed["output_cost_per_token"])
+            cached = listed.get(f"cache_read_input_token_cost{suffix}") or rate
+            tiers.append(Tier(int(found[2]) * 1000 if suffix else -1, rate, output, cached))
+    tiers.sort(key=lambda tier: tier.above)
+    return Tariff(tuple(tiers), listed.get("max_output_tokens"))
+
+
+def litellm_folder() -> Path:
+    """Find LiteLLM's data without importing it, which takes seconds."""
+    spec = importlib.util.find_spec("litellm")
+    assert spec and spec.origin
+    return Path(spec.origin).parent
+
+
+@cache
+def _listed(model: str) -> dict[str, Any]:
+    provider, _, name = model.partition("/")
+    text = (litellm_folder() / "model_prices_and_context_window_backup.json").read_bytes()
+    if (name or provider).encode() + b'"' not in text:
+        return {}
+    table: dict[str, dict[str, Any]] = orjson.loads(text)
+    bare = table.get(name, {})
+    return table.get(model) or (
+        bare if bare.get("litellm_provider", "").startswith(provider) else {}
+    )

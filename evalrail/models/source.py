@@ -1,0 +1,80 @@
+"""What every kind of model offers to the retry loop."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from evalrail.models.prices import Tariff, tariff_of
+from evalrail.models.secrets import Scrubber
+from evalrail.models.spec import Endpoint
+from evalrail.schemas.keys import digest
+from evalrail.schemas.reply import Reply
+
+# Raise this when a change to building requests or reading replies should end their reuse.
+VERSION = 1
+
+
+class Exchange(NamedTuple):
+    reply: Reply
+    response: str | None = None
+    # Set only if a default was left out, so that the request differs from the planned one.
+    request: str | None = None
+    dropped: str | None = None
+
+
+class Source(ABC):
+    """Creating one is cheap and needs no key: `connect` checks that it could be asked."""
+
+    # False where replies cost nothing, so that budgets and reuse do not apply.
+    paid = True
+
+    def __init__(self, endpoint: Endpoint, label: str) -> None:
+        self.endpoint, self.label = endpoint, label
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of all that can change a reply, apart from the request's body."""
+        return digest(VERSION, self.endpoint.revision, self.identity(), self.address())
+
+    @cached_property
+    def tariff(self) -> Tariff:
+        return tariff_of(self.endpoint)
+
+    @cached_property
+    def scrubber(self) -> Scrubber:
+        return Scrubber(self.endpoint)
+
+    @cached_property
+    def most_output(self) -> int | None:
+        """The most tokens that one reply can have, if that is known."""
+        params = self.endpoint.params
+        limit = params.get("max_completion_tokens") or params.get("max_tokens")
+        return limit if isinstance(limit, int) else self.tariff.most_output
+
+    def reads(self) -> set[str] | None:
+        """The fields of a case that reach the model beside its prompt. None stands for all."""
+        return set()
+
+    def address(self) -> Any:
+        """Return where requests go, without credentials."""
+        return None
+
+    def connect(self) -> None:  # noqa: B027
+        """Raise InputError if no request could succeed, without sending one."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Let go of connections."""
+
+    @abstractmethod
+    def identity(self) -> Any:
+        """Return the settings that shape a reply, without credentials or the address."""
+
+    @abstractmethod
+    def bodies(self, planned: pl.DataFrame) -> pl.Series:
+        """Return each request as JSON, from the case's columns, `model`, `repeat` and `prompt`."""
+
+    @abstractmethod
+    async def send(self, body: str) -> Exchange:
+        """Make one attempt. Raises Failure."""

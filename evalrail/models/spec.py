@@ -1,0 +1,140 @@
+"""A model as a suite declares it."""
+
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
+
+from evalrail.files.functions import Function
+from evalrail.models.prompt import Prompt
+from evalrail.schemas.settings import LocalPath, Settings, Text
+
+# Params that would change what a request is, with what to write in their place.
+_NOT_PARAMS = {
+    "n": "Use `repeats`.",
+    "stream": "Replies are always read whole.",
+    "model": "It is a key of the model itself.",
+    "api_base": "It is a key of the model itself.",
+    "timeout": "It is a key of the model itself.",
+    "messages": "Use `prompt`.",
+}
+
+
+def _url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("this should be a URL that starts with http:// or https://.")
+    return url
+
+
+def _params(params: dict[str, Any]) -> dict[str, Any]:
+    for name in params.keys() & _NOT_PARAMS.keys():
+        raise ValueError(f'"{name}" cannot be a param. {_NOT_PARAMS[name]}')
+    return params
+
+
+def _header(value: str) -> str:
+    if not value.strip().isprintable():
+        raise ValueError("a header cannot hold a line break or a control character.")
+    return value.strip()
+
+
+Url = Annotated[str, AfterValidator(_url)]
+Params = Annotated[dict[str, Any], AfterValidator(_params)]
+Headers = dict[str, Annotated[Text, AfterValidator(_header)]]
+
+
+class Price(Settings):
+    """US dollars for a million tokens."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached_input: NonNegativeFloat | None = None
+
+
+class Http(Settings):
+    """The user's own service. Texts in `body` are templates; the other paths lead into its JSON."""
+
+    url: Url
+    headers: Headers = Field(default_factory=dict)
+    body: Any = Field(default_factory=lambda: {"messages": "{{ messages }}"})
+    answer: str | None = None
+    context: str | None = None
+    tool_calls: str | None = None
+    input_tokens: str | None = None
+    output_tokens: str | None = None
+    cost_usd: str | None = None
+
+
+class Endpoint(Settings):
+    """Something that answers requests, and how hard it may be pressed."""
+
+    model: Text | None = None
+    recorded: LocalPath | None = None
+    python: Function | None = None
+    http: Http | None = None
+
+    api_base: Url | None = None
+    api_key_env: str | None = None
+    headers: Headers = Field(default_factory=dict)
+    client: Literal["auto", "litellm"] = "auto"
+    params: Params = Field(default_factory=dict)
+    revision: Text | None = None
+    price: Price | None = None
+
+    concurrency: int = Field(default=32, ge=1, le=4096)
+    rpm: PositiveFloat | None = None
+    tpm: PositiveFloat | None = None
+    timeout: PositiveFloat = 300
+    retries: NonNegativeInt = 5
+    patience: NonNegativeFloat = 90
+
+    @classmethod
+    def expand(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            return {"model": given}
+        return {"python": given} if callable(given) else given
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _names_a_variable(cls, name: str | None) -> str | None:
+        if name is not None and not name.isidentifier():
+            raise ValueError("this should be the name of a variable, not the key itself.")
+        return name
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if sum(bool(source) for source in (self.model, self.recorded, self.python, self.http)) != 1:
+            raise ValueError("give exactly one of model, recorded, python and http.")
+        return self
+
+    @property
+    def kind(self) -> Literal["chat", "python", "http", "recorded"]:
+        if self.model:
+            return "chat"
+        return "python" if self.python else "http" if self.http else "recorded"
+
+
+class Model(Endpoint):
+    """A model under test. A bare name is short for `{model: NAME}`."""
+
+    name: Text = ""
+    prompt: Prompt = Field(default_factory=Prompt)
+    preprocess: Function | None = None
+
+    @property
+    def label(self) -> str:
+        """The model's name, or else one made from its source."""
+        if self.name or self.model:
+            return self.name or str(self.model)
+        if self.recorded:
+            return self.recorded.name.partition(".")[0]
+        return self.python.name if self.python else "http"

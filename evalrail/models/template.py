@@ -1,0 +1,81 @@
+"""Jinja templates over a case. Only the suite's text is a template: data never is."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any
+
+import polars as pl
+from pydantic import AfterValidator
+
+from evalrail.errors import InputError, suggest
+from evalrail.schemas.case import Case, each_case
+from evalrail.schemas.settings import Text, as_text
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        import jinja2
+        import jinja2.meta
+
+        self.text = text
+        environment = jinja2.Environment(undefined=jinja2.StrictUndefined, finalize=_shown)
+        try:
+            tree = environment.parse(text)
+            self.names = jinja2.meta.find_undeclared_variables(tree)
+            self._template = environment.from_string(tree)
+        except jinja2.TemplateSyntaxError as error:
+            raise ValueError(
+                f"this is not a valid template ({error.message}). "
+                "Put literal braces between {% raw %} and {% endraw %}."
+            ) from None
+
+    def render(self, case: Case, **more: Any) -> str:
+        """Fill the template. A name that the case lacks is an error unless the template asks."""
+        values: Mapping[str, Any] = {**case, **more}
+        known = {name: values[name] for name in self.names if values.get(name) is not None}
+        try:
+            return self._template.render(known)
+        except Exception as error:
+            absent = sorted(self.names - known.keys())
+            if absent and "undefined" in str(error):
+                name = next((name for name in absent if f"'{name}'" in str(error)), absent[0])
+                hint = suggest(name, [key for key, value in values.items() if value])
+                problem = f'a template uses "{name}", which this case does not have. {hint}'
+            else:
+                problem = f"a template cannot be filled ({error})."
+            raise InputError(f'Case "{case["id"]}": {problem}') from None
+
+
+@cache
+def template(text: str) -> Template:
+    return Template(text)
+
+
+def fill(text: str | None, cases: pl.DataFrame) -> pl.Expr:
+    """Return an expression for the template as filled for each of these cases."""
+    if not text:
+        return pl.lit(None, pl.String)
+    if text == "{{ input }}":
+        return pl.col("input")
+    compiled = template(text)
+    rows = each_case(_columns_for(compiled.names, cases if compiled.names else cases.head(1)))
+    filled = pl.Series([compiled.render(case) for case in rows], dtype=pl.String)
+    return pl.lit(filled) if compiled.names else pl.lit(filled).first()
+
+
+def _shown(value: Any) -> Any:
+    """Print a list of texts one to a line, as passages and answers are best read."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return "\n".join(value)
+    return as_text(value)
+
+
+def _columns_for(names: set[str], cases: pl.DataFrame) -> pl.DataFrame:
+    """Keep only the columns that templates with these names can need, since rows are slow."""
+    wanted = {"id", *names, *(["expected"] if "answers" in names else [])}
+    if not wanted <= set(cases.columns):
+        wanted.add("metadata")
+    return cases.select(name for name in cases.columns if name in wanted)
+
+
+TemplateText = Annotated[Text, AfterValidator(lambda text: template(text).text)]

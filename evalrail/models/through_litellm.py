@@ -1,0 +1,94 @@
+"""The client for every provider that LiteLLM knows."""
+
+import asyncio
+import logging
+import os
+from time import perf_counter
+from typing import Any
+
+import orjson
+
+from evalrail.errors import InputError
+from evalrail.models.failure import Failure, Kind, from_status
+from evalrail.models.secrets import missing_key
+from evalrail.models.spec import Endpoint
+from evalrail.schemas.keys import to_json
+
+# Without these, importing LiteLLM loads whichever .env it finds and downloads tables.
+os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
+
+import litellm
+
+litellm.suppress_debug_info = True
+# Its log lines can quote a request with its headers.
+logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
+
+
+class ThroughLiteLLM:
+    def __init__(
+        self, endpoint: Endpoint, label: str, credentials: dict[str, Any], headers: dict[str, str]
+    ) -> None:
+        model = str(endpoint.model)
+        try:
+            provider = litellm.get_llm_provider(model, api_base=endpoint.api_base)[1]
+        except Exception:
+            raise InputError(
+                f'{label}: LiteLLM knows no provider for "{model}". '
+                'Put the provider first, as in "openai/gpt-4o-mini".'
+            ) from None
+        # LiteLLM's other demands, such as Azure's, can be met in ways that it does not check.
+        needed = litellm.validate_environment(model)["missing_keys"]
+        given = headers or any(credentials.values())
+        if len(needed) == 1 and needed[0].endswith("_API_KEY") and not (given or endpoint.api_base):
+            raise missing_key(label, needed[0])
+        if provider == "hosted_vllm" and not (
+            endpoint.api_base or os.getenv("HOSTED_VLLM_API_BASE")
+        ):
+            raise InputError(f"{label}: give the server's address as api_base.")
+        fixed = credentials | {"api_base": endpoint.api_base, "extra_headers": headers}
+        self._fixed = {name: value for name, value in fixed.items() if value} | {
+            "model": model,
+            # One retry loop is ours, and so is the timeout: LiteLLM's own comes later.
+            "num_retries": 0,
+            "max_retries": 0,
+            "timeout": endpoint.timeout + 5,
+        }
+        self._door = asyncio.Lock()
+
+    async def complete(self, body: str) -> tuple[Any, str, float | None]:
+        # LiteLLM computes for milliseconds on each request. Letting the loop catch up before the
+        # next one starts keeps that backlog out of the latency.
+        async with self._door:
+            for _ in range(16):
+                await asyncio.sleep(0)
+        started = perf_counter()
+        try:
+            answer = await litellm.acompletion(**orjson.loads(body) | self._fixed)
+        except Exception as error:
+            raise failure_from(error) from None
+        latency = perf_counter() - started
+        response = answer.model_dump(exclude_none=True, warnings=False)
+        return response, to_json(response), latency
+
+    async def close(self) -> None:
+        """LiteLLM keeps its connections for the life of the process."""
+
+
+def failure_from(error: Exception) -> Failure:
+    status = getattr(error, "status_code", None)
+    text = str(getattr(error, "message", error)).partition("\nTraceback")[0]
+    if isinstance(error, litellm.exceptions.Timeout):
+        return Failure(Kind.TIMEOUT, "the provider did not answer in time", text)
+    if isinstance(error, litellm.exceptions.APIConnectionError) or "Connection error" in text:
+        return Failure(Kind.TRANSIENT, f"the provider cannot be reached ({text})", text)
+    if not isinstance(status, int):
+        return Failure(Kind.REJECTED, f"LiteLLM raised {type(error).__name__}: {text}", text)
+    response = getattr(error, "response", None)
+    headers = getattr(error, "litellm_response_headers", None) or getattr(response, "headers", {})
+    # The provider's error code tells a spent quota from a rate limit, and the message omits it.
+    cause: BaseException | None = error
+    while cause and not getattr(cause, "body", None):
+        cause = cause.__context__
+    return from_status(status, f"{text} {getattr(cause, 'body', '')}", dict(headers))

@@ -1,0 +1,93 @@
+"""Getting a reply to each request: from the log, from an earlier run, or by asking."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from evalrail.errors import DamagedError
+from evalrail.models.asker import Check
+from evalrail.models.source import Source
+from evalrail.schemas.tables import PLANNED, REPLIES
+from evalrail.stages.job import Job
+from evalrail.store import Store
+
+ANSWERED = pl.col("error").is_null()
+
+
+@dataclass(frozen=True)
+class Collector:
+    """Fills one log of a run with one source's replies. Models and the judge both use it."""
+
+    job: Job
+    source: Source
+    run_id: str
+    log: str
+    reuse: bool
+
+    def collect(self, requests: pl.DataFrame, check: Check | None = None) -> bool:
+        """Return whether the log already held every reply. `check` gets a request's row number."""
+        store, label = self.job.store, self.source.label
+        store.replies.recover(self.log)
+        missing = self.missing(requests.with_row_index("row"))
+        if complete := missing.is_empty():
+            self.job.progress.advance(label, requests.height)
+        else:
+            keys = [missing["request_key"].clear()]
+            if self.reuse and (copies := self._copies(missing)).height:
+                store.replies.append(self.log, copies)
+                keys.append(copies["request_key"])
+                missing = missing.join(copies, PLANNED, "anti", maintain_order="left")
+            self.job.progress.advance(label, requests.height - missing.height)
+            keys += self._ask(missing, check) if missing.height else []
+            store.replies.recover(self.log)
+            if self.source.paid:
+                store.reuse.add(self.source.key, pl.concat(keys), self.run_id, self.log)
+        if not self.job.interrupted:
+            store.replies.compact(self.log)
+        return complete
+
+    def missing(self, requests: pl.DataFrame) -> pl.DataFrame:
+        """Return the requests that the log has no reply to. Those that failed before come last."""
+        stored = self.job.store.replies.read(self.log, [*PLANNED, "error"])
+        if stored.is_empty():
+            return requests
+        tried = stored.select(*PLANNED, answered=ANSWERED)
+        rows = requests.join(tried, PLANNED, "left", maintain_order="left")
+        rows = rows.filter(pl.col("answered").ne_missing(True))
+        return rows.sort("answered", maintain_order=True).drop("answered")
+
+    def _ask(self, requests: pl.DataFrame, check: Check | None) -> list[pl.Series]:
+        rows, keys = requests["row"], []
+        by_row: Check | None = (lambda reply, index: check(reply, rows[index])) if check else None
+        for replies in self.job.asker(self.source).ask(requests.drop("row"), by_row):
+            self.job.store.replies.append(
+                self.log, replies.with_columns(run_id=pl.lit(self.run_id))
+            )
+            cost = float(replies["cost_usd"].sum()) if replies["cost_usd"].count() else None
+            self.job.progress.advance(self.source.label, replies.height, cost)
+            keys.append(replies["request_key"].filter(replies["error"].is_null()))
+        return keys
+
+    def _copies(self, requests: pl.DataFrame) -> pl.DataFrame:
+        found = stored_replies(self.job.store, self.source, requests["request_key"])
+        copies = requests.select(*PLANNED, "request_key").join(found.drop(PLANNED), "request_key")
+        return copies.with_columns(
+            reused_from=pl.coalesce("reused_from", "run_id"), run_id=pl.lit(self.run_id)
+        )
+
+
+def stored_replies(store: Store, source: Source, keys: pl.Series) -> pl.DataFrame:
+    """Return the newest stored reply to each of these requests that has one."""
+    found = [REPLIES.empty()]
+    entries = store.reuse.find(source.key, keys) if source.paid else None
+    while entries is not None and entries.height:
+        log = entries["log"][0]
+        here = entries.filter(pl.col("log") == log)["request_key"].implode()
+        try:
+            replies = store.replies.read(log).filter(ANSWERED, pl.col("request_key").is_in(here))
+        except DamagedError:
+            replies = found[0]
+        found.append(replies.unique("request_key", keep="first"))
+        entries = entries.filter(pl.col("log") != log)
+        entries = entries.join(replies, "request_key", "anti", maintain_order="left")
+    return pl.concat(found)

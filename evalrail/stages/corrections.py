@@ -1,0 +1,87 @@
+"""Bringing a dataset's corrected answers to the frozen cases of past runs."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from evalrail.cases import Cases, read_cases
+from evalrail.errors import InputError, NotFoundError
+from evalrail.schemas.case import ANSWER_KEY, field
+from evalrail.schemas.run import CaseSet, Manifest
+from evalrail.stages.job import Job
+from evalrail.stages.validation import Validator, frozen_cases
+
+_ASKED = ["input", "messages", "history"]
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """A run's cases as they should now be graded."""
+
+    named: CaseSet
+    notes: list[str]
+    # Whether they had passed validation before.
+    cached: bool
+
+
+class Corrections:
+    """A case takes the dataset's answer key and metadata only if the model saw the same of it."""
+
+    def __init__(self, job: Job, write: bool = True) -> None:
+        self._job, self._write = job, write
+        self._done: dict[tuple[str, str], Corrected] = {}
+        self._datasets: dict[frozenset[str], Cases | str] = {}
+
+    def of(self, run: Manifest) -> Corrected:
+        """Return the corrected cases, validated for the suite's scorers. Raises InputError."""
+        reads = [model.reads for model in run.models]
+        if (key := (run.cases.hash, str(reads))) not in self._done:
+            self._done[key] = self._correct(run)
+        return self._done[key]
+
+    def _correct(self, run: Manifest) -> Corrected:
+        frame, notes = frozen_cases(self._job, run).frame, []
+        names = frozenset(name for model in run.models for name in model.reads or ())
+        if isinstance(dataset := self._dataset(names), str):
+            notes.append(dataset)
+        elif dataset:
+            frame, changed = _merge(frame, dataset.frame, names)
+            if changed:
+                shown = ", ".join(f'"{name}"' for name in changed[:5]) + ", ..." * (
+                    len(changed) > 5
+                )
+                notes.append(
+                    f"The input of {len(changed):,} of its cases has changed since ({shown}). "
+                    "They keep their stored answers; a changed input needs a new run."
+                )
+        validator = Validator(self._job, Cases(f"run {run.run_id}", frame), expectations=False)
+        validator.validate(remember=self._write)
+        if self._write and validator.named != run.cases:
+            self._job.store.cases.write(validator.named, frame)
+        return Corrected(validator.named, notes, validator.stored is not None)
+
+    def _dataset(self, names: frozenset[str]) -> Cases | str | None:
+        """Return the suite's cases, or a note that says why there are none."""
+        if (dataset := self._job.suite.dataset) and names not in self._datasets:
+            try:
+                self._datasets[names] = read_cases(dataset, templated=names)
+            except NotFoundError as error:
+                self._datasets[names] = f"The stored answers were used. {error}"
+        return self._datasets.get(names)
+
+
+def _merge(
+    frozen: pl.DataFrame, current: pl.DataFrame, names: frozenset[str]
+) -> tuple[pl.DataFrame, list[str]]:
+    """Return the corrected cases, and the ids of those whose input has changed."""
+    seen = {*_ASKED, *names} - {"id", "metadata"}
+    asked = pl.struct(field(name) for name in sorted(seen)).alias("asked")
+    if (twice := current.filter(pl.col("id").is_duplicated())).height:
+        case = twice.row(-1, named=True)
+        place = f"{case['source']}, line {case['line']}"
+        raise InputError(f'{place}: the id "{case["id"]}" is given twice. Ids must be unique.')
+    paired = current.with_columns(asked).join(frozen.select("id", was=asked), "id")
+    same = pl.col("asked").eq_missing(pl.col("was"))
+    fixes = paired.filter(same).select("id", *ANSWER_KEY, "context", "metadata", "source", "line")
+    changed = paired.filter(~same)["id"].sort().to_list()
+    return frozen.update(fixes, "id", include_nulls=True, maintain_order="left"), changed

@@ -1,0 +1,20 @@
+"""The second stage: get a shard's replies."""
+
+from dataclasses import replace
+
+from evalrail.stages.begin import reuses
+from evalrail.stages.collect import Collector
+from evalrail.stages.job import Job
+from evalrail.stages.requests import model_requests
+from evalrail.stages.work import Work
+from evalrail.store.replies import replies_log
+
+
+def infer(job: Job, work: Work) -> Work:
+    shard, source = work.shard, job.sources[work.shard.model]
+    run = job.run(shard.run_id)
+    cases = job.store.cases.read(run.cases, shard.start, shard.stop)
+    requests = model_requests(job, shard.model, cases, run.repeats)
+    reuse = reuses(job, shard.model, run.reuse, run.origin)
+    cached = Collector(job, source, run.run_id, replies_log(shard), reuse).collect(requests)
+    return replace(work, cached=cached).noting(job.stopped(source))

@@ -1,0 +1,73 @@
+"""What a new run would do, worked out before Prefect starts and without writing anything."""
+
+from functools import cached_property
+
+import polars as pl
+from pydantic import Field, PositiveInt
+
+from evalrail.cases import read_cases
+from evalrail.errors import InputError, suggest
+from evalrail.schemas.case import field, matching
+from evalrail.schemas.run import CaseSet, RunId
+from evalrail.schemas.settings import Settings, Texts
+from evalrail.schemas.summary import Origin
+from evalrail.stages.job import Job
+from evalrail.stages.validation import Validator
+from evalrail.store.cases import describe
+from evalrail.suite import Suite
+
+
+class RunOptions(Settings):
+    """The choices of one run that are no part of its suite."""
+
+    limit: PositiveInt | None = None
+    where: dict[str, Texts] = Field(default_factory=dict)
+    failed_in: str | None = None
+    reuse: bool = False
+    fresh: bool = False
+    tags: Texts = Field(default_factory=list)
+    origin: Origin = "command"
+    # Given by a caller that must know the id beforehand. If that run exists, it is resumed.
+    run_id: RunId | None = None
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.limit or self.where or self.failed_in)
+
+
+class Plan:
+    """Creating one reads the dataset, and raises InputError if it or the selection is wrong."""
+
+    def __init__(self, job: Job, suite: Suite, options: RunOptions) -> None:
+        self.job, self.suite, self.options = job, suite, options
+        self.shard_size = suite.shard_size
+        if self.options.reuse and self.options.fresh:
+            raise InputError("--reuse and --fresh contradict each other. Give one.")
+        names = {name for model in self.job.models.values() for name in model.prompt.names}
+        names |= {name for source in self.job.sources.values() for name in source.reads() or ()}
+        dataset = read_cases(self.suite.dataset, templated=names)
+        # The whole dataset is validated, so that a partial run finds what a full one would.
+        self.validator = Validator(self.job, dataset)
+        self.cases = self._select(dataset.frame)
+
+    @cached_property
+    def frozen(self) -> CaseSet:
+        return describe(self.cases) if self.options.partial else self.validator.named
+
+    def _select(self, cases: pl.DataFrame) -> pl.DataFrame:
+        options, store = self.options, self.job.store
+        if options.failed_in:
+            run, scoring = store.find(options.failed_in)
+            if scoring is None:
+                raise InputError(f"Run {run.run_id} was never graded. Resume it first.")
+            scores = store.scorings.scores(list(scoring.scores.values()), ["case_id", "outcome"])
+            failed = scores.filter(~pl.col("outcome").is_in(["pass", "unscored"]))["case_id"]
+            cases = cases.filter(pl.col("id").is_in(failed.implode()))
+            if cases.is_empty():
+                raise InputError(f"None of these cases failed in run {run.run_id}.")
+        for name, values in options.where.items():
+            known = cases.select(field(name)).to_series().drop_nulls().unique().head(30)
+            if (cases := cases.filter(matching({name: values}))).is_empty():
+                hint = suggest(values[0], known) or f'No case has a "{name}".'
+                raise InputError(f"--where {name}={values[0]} leaves no case. {hint}")
+        return cases.head(options.limit) if options.limit else cases

@@ -1,0 +1,84 @@
+"""Readying a job for a new run or a stored one, before Prefect starts and anything is paid for."""
+
+import polars as pl
+
+from evalrail.errors import InputError
+from evalrail.models.budget import SPEND_COLUMNS, spent_on
+from evalrail.schemas.run import Manifest, ModelRecord
+from evalrail.stages.begin import model_record
+from evalrail.stages.collect import ANSWERED
+from evalrail.stages.job import Job
+from evalrail.stages.plan import Plan, RunOptions
+from evalrail.stages.progress import Progress
+from evalrail.stages.requests import model_requests
+from evalrail.stages.validation import Validator, frozen_cases
+from evalrail.store import Store
+from evalrail.store.objects import unique_name
+from evalrail.store.replies import replies_log
+from evalrail.store.runs import run_folder
+from evalrail.suite import Grading, Suite
+
+
+def prepare(job: Job, suite: Suite, options: RunOptions, run_id: str) -> None:
+    """Plan a run, or take it up again if the store has it. Raises InputError or StoreError."""
+    if run := job.store.runs.find(run_id):
+        _reopen(job, run)
+    else:
+        job.fresh = unique_name() if options.fresh else None
+        job.plan = Plan(job, suite, options)
+    for source in filter(None, [*job.sources.values(), job.judge]):
+        job.connect(source)
+    job.store.check_writable()
+
+
+def rescoring_job(
+    grading: Grading, store: Store, fresh: bool, progress: Progress | None = None
+) -> Job:
+    job = Job(grading, store, progress)
+    job.fresh = unique_name() if fresh else None
+    if job.judge:
+        # A rescoring whose verdicts are all stored needs no key, so that waits until one is asked.
+        job.check_budget(job.judge)
+    store.check_writable()
+    return job
+
+
+def _reopen(job: Job, run: Manifest) -> None:
+    """Go on with the local suite, if its requests are the same. The stored one is never run."""
+    job.store.replies.recover(run_folder(run.run_id))
+    job.store.runs.enlist(run)
+    for model in run.models:
+        if difference := _difference(job, run, model):
+            changed = f" It was started with --set for {', '.join(run.overrides)}."
+            raise InputError(
+                f"Run {run.run_id} cannot be resumed with this suite: {difference}."
+                f"{changed if run.overrides else ''} Restore that, or start a new run."
+            )
+    Validator(job, frozen_cases(job, run), expectations=False).validate()
+    job.fresh = run.fresh
+    if job.suite.budget:
+        job.spent = spent_on(job.store.replies.paid(run.run_id, SPEND_COLUMNS))
+
+
+def _difference(job: Job, run: Manifest, then: ModelRecord) -> str | None:
+    if then.name not in job.models:
+        return f'it has no model "{then.name}"'
+    if getattr(job.suite, "repeats", None) != run.repeats:
+        return f"repeats was {run.repeats}"
+    if (now := model_record(job, then.name)).fingerprint != then.fingerprint:
+        parts = ("model", "revision", "prompt", "params")
+        part = next((p for p in parts if getattr(now, p) != getattr(then, p)), "source")
+        return f'"{then.name}" differs in its {part}'
+    return None if _same_address(job, run, then.name) else f'"{then.name}" is at another address'
+
+
+def _same_address(job: Job, run: Manifest, name: str) -> bool:
+    """An address that never answered may be corrected, so this goes by a stored reply's key."""
+    for shard in (shard for shard in run.shards() if shard.model == name):
+        stored = job.store.replies.read(replies_log(shard), ["case_id", "request_key", "error"])
+        if (stored := stored.filter(ANSWERED)).height:
+            cases = job.store.cases.read(run.cases, shard.start, shard.stop)
+            case = cases.filter(pl.col("id") == stored["case_id"][0])
+            keys = model_requests(job, name, case, run.repeats)["request_key"]
+            return stored["request_key"][0] in keys
+    return True

@@ -1,0 +1,32 @@
+"""Turning cases into requests, each with the key by which its reply can be reused."""
+
+import polars as pl
+
+from evalrail.models.source import Source
+from evalrail.schemas.keys import digests
+from evalrail.stages.job import Job
+
+
+def planned(cases: pl.DataFrame, model: str, repeats: int) -> pl.DataFrame:
+    """Return a row for each reply that a model owes to these cases."""
+    numbers = pl.DataFrame({"repeat": pl.int_range(repeats, dtype=pl.Int32, eager=True)})
+    rows = cases.join(numbers, how="cross", maintain_order="left_right")
+    return rows.with_columns(model=pl.lit(model), case_id="id")
+
+
+def prompted(job: Job, model: str, cases: pl.DataFrame) -> pl.DataFrame:
+    settings = job.models[model]
+    preprocess = settings.preprocess.call if settings.preprocess else None
+    return cases.with_columns(settings.prompt.render(cases, preprocess))
+
+
+def model_requests(job: Job, model: str, cases: pl.DataFrame, repeats: int) -> pl.DataFrame:
+    rows = planned(prompted(job, model, cases), model, repeats)
+    return requests_for(job.sources[model], rows, pl.col("repeat"))
+
+
+def requests_for(source: Source, rows: pl.DataFrame, draw: pl.Expr) -> pl.DataFrame:
+    """Build requests from rows with a `prompt`. `draw` tells apart identical ones that must be."""
+    requests = rows.select("model", "case_id", "repeat", request=source.bodies(rows))
+    hashed = requests.select(pl.concat_str(pl.lit(source.key), draw, "request")).to_series()
+    return requests.with_columns(request_key=pl.Series(digests(hashed.to_list()), dtype=pl.String))

@@ -1,0 +1,103 @@
+"""The third stage: give each planned reply an outcome by the rules."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from evalrail.schemas.keys import digest
+from evalrail.schemas.tables import PLANNED, REPLIES, SCORES
+from evalrail.stages.job import Job
+from evalrail.stages.requests import planned
+from evalrail.stages.work import Work
+from evalrail.store.replies import replies_log
+from evalrail.suite import Grading
+
+# Raise this when a change here could change an outcome: it is part of the cache key.
+VERSION = 1
+
+NEVER_SENT = "the request was never sent"
+
+_BULKY = ("request", "response", "request_key", "started_at", "finished_at", "run_id")
+_REPLY_COLUMNS = [name for name in REPLIES.polars if name not in _BULKY]
+
+
+def score(job: Job, work: Work) -> Work:
+    shard, store = work.shard, job.store
+    rules = (
+        job.suite.rules_key(),
+        job.suite.allow_truncated,
+        job.fresh or job.run(shard.run_id).fresh,
+    )
+    cases = work.cases.covering(shard.start, shard.stop)
+    # Reply files never change, so their names stand for their content.
+    key = digest(VERSION, rules, cases, store.replies.files(replies_log(shard)))
+    if file := store.scorings.cached_scores(shard, key):
+        return replace(work, scores=file, cached=True)
+    files, rows = replies_with_cases(job, work)
+    key = digest(VERSION, rules, cases, files)
+    file = store.scorings.write_scores(shard, key, by_rules(job.suite, rows))
+    return replace(work, scores=file, cached=False)
+
+
+def replies_with_cases(job: Job, work: Work) -> tuple[list[str], pl.DataFrame]:
+    """Return a shard's reply files, and a row for each planned reply, in the cases' order."""
+    shard = work.shard
+    cases = job.store.cases.read(work.cases, shard.start, shard.stop)
+    files, replies = job.store.replies.snapshot(replies_log(shard), _REPLY_COLUMNS)
+    replies = replies.rename({"context": "retrieved"}).with_columns(sent=True)
+    rows = planned(cases, shard.model, job.run(shard.run_id).repeats)
+    return files, rows.join(replies, PLANNED, "left", maintain_order="left").with_columns(
+        run_id=pl.lit(shard.run_id),
+        text=pl.col("text").fill_null(""),
+        error=pl.when("sent").then("error").otherwise(pl.lit(NEVER_SENT)),
+    )
+
+
+def by_rules(suite: Grading, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the scores of replies that are joined to their cases, row for row."""
+    rows = rows.with_row_index("row").with_columns(
+        outcome=_before_rules(suite.allow_truncated),
+        graded=suite.has_rule() | pl.col("expect_refusal"),
+        varies=_varies() if rows["repeat"].max() else None,
+    )
+    gradeable, rest = rows.filter(pl.col("outcome").is_null()), rows.drop_nulls("outcome")
+    gradeable = gradeable.with_columns(suite.grade(gradeable)).with_columns(
+        outcome=_first_of(
+            unscored=~pl.col("graded"),
+            grading_error=pl.col("error").is_not_null(),
+            **{"pass": pl.col("passed")},
+            fail=pl.lit(True),
+        )
+    )
+    parts = [gradeable]
+    for scorers, some in suite.applied(rest):
+        # These replies still count in each of their scorers' means, as nothing earned.
+        marks = pl.Series([[{"name": name} for name in scorers]], dtype=SCORES.polars["scorers"])
+        nothing = 0.0 if any(suite.weights.get(name) for name in scorers) else None
+        parts.append(some.with_columns(scorers=pl.lit(marks).first(), score=nothing))
+    scores = pl.concat(SCORES.conform(part).with_columns(part["row"]) for part in parts)
+    passed_by = pl.when(pl.col("outcome") == "pass").then(pl.lit("rules"))
+    return scores.sort("row").drop("row").with_columns(passed_by=passed_by)
+
+
+def _before_rules(allow_truncated: bool) -> pl.Expr:
+    finish = pl.col("finish_reason")
+    refused = pl.col("refusal").is_not_null() | (finish == "content_filter")
+    return _first_of(
+        error=pl.col("error").is_not_null(),
+        **{"pass": refused & pl.col("expect_refusal")},
+        refused=refused,
+        truncated=(finish == "length") & (not allow_truncated),
+        empty=~pl.col("text").str.contains(r"\S") & pl.col("tool_calls").is_null(),
+    )
+
+
+def _first_of(**outcomes: pl.Expr) -> pl.Expr:
+    return pl.coalesce(pl.when(fits).then(pl.lit(name)) for name, fits in outcomes.items())
+
+
+def _varies() -> pl.Expr:
+    """Whether a case's replies differ, or null with fewer than two. Calls' ids are random."""
+    calls = pl.col("tool_calls").str.replace_all(r',"id":"[^"]*"', "")
+    said = pl.concat_str("text", calls, ignore_nulls=True).filter(pl.col("error").is_null())
+    return pl.when(said.len() > 1).then(said.n_unique() > 1).over("case_id")

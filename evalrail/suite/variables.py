@@ -1,0 +1,67 @@
+"""`${VAR}` in a suite, and the `.env` file beside it."""
+
+import io
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from evalrail.files.text import read_text
+from evalrail.files.yaml import SettingsLoader, parse_yaml
+from evalrail.schemas.settings import Sourced
+
+_VARIABLE = re.compile(r"\$(?P<literal>\$)?\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
+
+_from_dotenv: dict[str, str] = {}
+
+
+def use_dotenv(folder: Path) -> None:
+    """Put a folder's `.env` into the environment, where LiteLLM and users' code look for keys.
+
+    The real environment wins. Another suite's file is withdrawn first, or in a notebook its keys
+    would go to this suite's endpoints.
+    """
+    for name, value in _from_dotenv.items():
+        if os.environ.get(name) == value:
+            del os.environ[name]
+    _from_dotenv.clear()
+    if (path := folder / ".env").is_file():
+        from dotenv import dotenv_values
+
+        for name, given in dotenv_values(stream=io.StringIO(read_text(path))).items():
+            if given is not None and name not in os.environ:
+                os.environ[name] = _from_dotenv[name] = given
+
+
+def expand(value: Any, place: str = "") -> Any:
+    """Fill `${VAR}` and `${VAR:-default}`; `$${VAR}` is literal. Raises ValueError if unset."""
+    if place == "dataset.cases" or (place == "dataset" and isinstance(value, list)):
+        return value
+    if isinstance(value, dict):
+        return {key: expand(item, f"{place}.{key}".lstrip(".")) for key, item in value.items()}
+    if isinstance(value, list):
+        return [expand(item, f"{place}[{index}]") for index, item in enumerate(value)]
+    if not isinstance(value, Sourced) or "${" not in value:
+        return value
+    used = []
+
+    def lookup(found: re.Match[str]) -> str:
+        if found["literal"]:
+            return found[0][1:]
+        given = os.environ.get(found["name"])
+        if not given and found["default"] is not None:
+            return found["default"]
+        if given is None:
+            raise ValueError(
+                f"{place}: {found['name']} is not set. Export it, put it in a .env file beside "
+                f"the suite, or write ${found[0]} for the text itself."
+            )
+        used.append(given)
+        return given
+
+    filled = Sourced(_VARIABLE.sub(lookup, value))
+    filled.folder, filled.variables = value.folder, tuple(used)
+    # Params are free-form, so nothing later would turn "64" into the number that is meant.
+    if re.search(r"params\.\w+$", place) and re.fullmatch(r"-?[\d.]{1,9}|true|false", filled):
+        return parse_yaml(str(filled), place, SettingsLoader)
+    return filled

@@ -1,0 +1,95 @@
+"""The five tasks. The store is their cache, so Prefect's own cache and results are off."""
+
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
+
+from prefect import State, Task, task
+from prefect.cache_policies import NO_CACHE
+from prefect.context import TaskRunContext
+from prefect.states import Completed
+
+from evalrail.errors import StoreError
+from evalrail.schemas.run import Manifest
+from evalrail.schemas.summary import Summary
+from evalrail.stages import aggregate as aggregating
+from evalrail.stages import escalate as escalating
+from evalrail.stages import infer as inferring
+from evalrail.stages import score as scoring
+from evalrail.stages.begin import begin
+from evalrail.stages.corrections import Corrected, Corrections
+from evalrail.stages.work import Work
+from evalrail.tasks.reference import JobRef
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Seconds between a task's attempts to outlast an outage of the store.
+STORE_RETRIES: list[float] = [1, 2, 4, 8, 15, 30]
+
+
+def here(stage: Task[..., T], *arguments: Any) -> T:
+    """Run a task in this thread, never on a cluster. A bare call would return a Cached state."""
+    state = stage(*arguments, return_state=True)
+    return cast("T", state.result())
+
+
+def _store_failed(_task: Any, _run: Any, state: State[Any]) -> bool:
+    job = _context().parameters["job"].open()
+    return isinstance(state.data, StoreError) and not job.interrupted
+
+
+def _stage(name: str) -> Callable[[Callable[P, T]], Task[P, T]]:
+    return task(
+        name=name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(STORE_RETRIES),
+        retry_delay_seconds=STORE_RETRIES,
+        retry_condition_fn=_store_failed,
+    )
+
+
+def _ending(job: JobRef, result: T, cached: bool) -> T:
+    """End in Prefect's Cached state if the store had the result."""
+    job.open().progress.finished(_context().task.name, cached)
+    return cast("T", Completed(name="Cached", data=result)) if cached else result
+
+
+def _context() -> TaskRunContext:
+    context = TaskRunContext.get()
+    assert context
+    return context
+
+
+@_stage("validate")
+def validate(job: JobRef, run_id: str) -> Manifest:
+    return _ending(job, *begin(job.open(), run_id))
+
+
+@_stage("validate")
+def revalidate(job: JobRef, corrections: Corrections, run_id: str) -> Corrected:
+    corrected = corrections.of(job.open().run(run_id))
+    return _ending(job, corrected, corrected.cached)
+
+
+@_stage("infer")
+def infer(job: JobRef, work: Work) -> Work:
+    work = inferring.infer(job.open(), work)
+    return _ending(job, work, work.cached)
+
+
+@_stage("score")
+def score(job: JobRef, work: Work) -> Work:
+    work = scoring.score(job.open(), work)
+    return _ending(job, work, work.cached)
+
+
+@_stage("escalate")
+def escalate(job: JobRef, work: Work) -> Work:
+    work = escalating.escalate(job.open(), work)
+    return _ending(job, work, work.cached)
+
+
+@_stage("aggregate")
+def aggregate(job: JobRef, run_id: str, shards: list[Work]) -> Summary:
+    return _ending(job, *aggregating.aggregate(job.open(), job.open().run(run_id), shards))

@@ -1,0 +1,181 @@
+"""Fixtures for all tests. Nothing here reaches beyond loopback.
+
+EVALRAIL_TEST_PREFECT   the API URL of a running Prefect server, to spare starting one
+EVALRAIL_TEST_S3        the URL of an S3 server to use in place of moto, with the key below
+EVALRAIL_PUBLIC_DATA    a folder of public datasets; tests that need it skip without it
+"""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests import servers
+from tests.provider import Provider
+
+HOME = Path(tempfile.mkdtemp(prefix="evalrail-tests-"))
+
+
+def pytest_configure():
+    """Libraries read some of these when they are imported, which is before any fixture runs."""
+    for name in list(os.environ):
+        ours = name.startswith(("PREFECT_", "AWS_", "OPENAI_", "ANTHROPIC_", "HOSTED_VLLM_"))
+        if ours or name in ("EVALRAIL_STORE", "EVALRAIL_REUSE", "EVALRAIL_DASK"):
+            del os.environ[name]
+    os.environ.update(
+        PREFECT_HOME=str(HOME / "prefect"),
+        XDG_STATE_HOME=str(HOME / "state"),
+        DO_NOT_TRACK="1",
+        GX_ANALYTICS_ENABLED="false",
+        PREFECT_SERVER_ANALYTICS_ENABLED="false",
+        LITELLM_LOCAL_MODEL_COST_MAP="True",
+        AWS_ACCESS_KEY_ID="evalrail-test",
+        AWS_SECRET_ACCESS_KEY="evalrail-test-secret",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+    )
+
+
+def pytest_unconfigure():
+    shutil.rmtree(HOME, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def prefect_url():
+    if url := os.environ.get("EVALRAIL_TEST_PREFECT"):
+        yield url
+    else:
+        with servers.prefect_server(HOME / "server") as url:
+            yield url
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, prefect_url):
+    """An empty working folder, so that the default store is new, and a real Prefect server."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PREFECT_API_URL", prefect_url)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def s3_url():
+    if url := os.environ.get("EVALRAIL_TEST_S3"):
+        yield url
+        return
+    url = f"http://127.0.0.1:{(port := servers.free_port())}"
+    with servers.running(
+        sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port, ready=url
+    ):
+        yield url
+
+
+@pytest.fixture
+def s3_bucket(s3_url, monkeypatch):
+    """The s3:// URL of a new, empty bucket."""
+    import boto3
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_url)
+    name = f"test-{secrets.token_hex(6)}"
+    boto3.Session().client("s3").create_bucket(Bucket=name)
+    return f"s3://{name}"
+
+
+@pytest.fixture(params=["folder", "s3"])
+def store(request, project, monkeypatch):
+    """Makes the default store each kind in turn, and gives its location."""
+    in_s3 = request.param == "s3"
+    location = f"{request.getfixturevalue('s3_bucket')}/evals" if in_s3 else str(project / "store")
+    monkeypatch.setenv("EVALRAIL_STORE", location)
+    return location
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not (folder := os.environ.get("EVALRAIL_PUBLIC_DATA")):
+        pytest.skip("EVALRAIL_PUBLIC_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture
+def provider():
+    made = Provider()
+    yield made
+    made.close()
+
+
+@pytest.fixture(params=["auto", "litellm"], ids=["direct", "litellm"])
+def client(request):
+    """Each way of sending a request, for a model's `client` key."""
+    return request.param
+
+
+@pytest.fixture
+def suite(project, provider):
+    """Writes suite.yaml and its cases, and returns its path. Keywords are the suite's keys.
+
+    With no `cases`, the provider's model "m" gets `right` cases right and `wrong` wrong under
+    `exact`, and `rescued` more wrong in a way that the provider's judge passes.
+    """
+
+    def write(cases=None, *, right=0, wrong=0, rescued=0, file="suite.yaml", **keys):
+        if cases is None:
+            replies = ["yes"] * right + ["no"] * wrong + ["[[good]]"] * rescued
+            cases = [
+                {"id": f"c{n}", "input": f"Case {n}: say {reply}", "expected": "yes"}
+                for n, reply in enumerate(replies)
+            ]
+        dataset = (project / file).with_suffix(".jsonl")
+        dataset.write_text("".join(json.dumps(case) + "\n" for case in cases))
+        usual = {"name": "suite", "dataset": dataset.name, "models": [provider.model()]}
+        (project / file).write_text(json.dumps(usual | {"scorers": ["exact"]} | keys, indent=1))
+        return project / file
+
+    return write
+
+
+@pytest.fixture
+def cli(project, monkeypatch, capsys):
+    """Runs the command in this process, and returns its `code`, `out`, `err` and `json`."""
+    from evalrail.cli import invoke
+    from evalrail.cli.console import console
+
+    def run(*arguments):
+        console.cache_clear()
+        monkeypatch.setattr(sys, "argv", ["evalrail", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            invoke()
+        return Ended(ended.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def spawn(project):
+    """Starts the command as a process of its own. Any that is left is killed afterwards."""
+    started = []
+
+    def start(*arguments, **options):
+        command = [sys.executable, "-m", "evalrail", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(command, **pipes | options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+class Ended:
+    def __init__(self, code, out, err):
+        self.code, self.out, self.err = code, out, err
+
+    @property
+    def json(self):
+        return json.loads(self.out)

@@ -1,0 +1,59 @@
+"""Starting real servers on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        return listening.getsockname()[1]
+
+
+def wait_until(condition, seconds=120):
+    """Return the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return found
+
+
+def answers(url):
+    with suppress(OSError), urllib.request.urlopen(url, timeout=5):
+        return True
+
+
+@contextmanager
+def running(*command, ready=None, env=None, cwd=None):
+    """Run a command for the length of the block, which starts once the `ready` URL answers."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(
+        list(map(str, command)), env=os.environ | (env or {}), cwd=cwd, **quiet
+    )
+    try:
+        if ready:
+            wait_until(lambda: process.poll() is not None or answers(ready))
+            assert process.poll() is None, f"{command} did not start"
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(10)
+        except subprocess.TimeoutExpired:
+            process.kill()
+
+
+@contextmanager
+def prefect_server(home):
+    """Yield the API's URL."""
+    url = f"http://127.0.0.1:{(port := free_port())}/api"
+    command = f"-m prefect server start --host 127.0.0.1 --port {port} --no-ui".split()
+    env = {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}
+    env |= {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+    with running(sys.executable, *command, ready=f"{url}/health", env=env):
+        yield url
