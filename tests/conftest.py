@@ -12,7 +12,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -29,6 +31,8 @@ def pytest_configure():
         if ours or name in ("EVALRAIL_STORE", "EVALRAIL_REUSE", "EVALRAIL_DASK"):
             del os.environ[name]
     os.environ.update(
+        PREFECT_API_URL=os.environ.get("EVALRAIL_TEST_PREFECT")
+        or f"http://127.0.0.1:{servers.free_port()}/api",
         PREFECT_HOME=str(HOME / "prefect"),
         XDG_STATE_HOME=str(HOME / "state"),
         DO_NOT_TRACK="1",
@@ -48,18 +52,16 @@ def pytest_unconfigure():
 
 @pytest.fixture(scope="session")
 def prefect_url():
-    if url := os.environ.get("EVALRAIL_TEST_PREFECT"):
+    url = os.environ["PREFECT_API_URL"]
+    given = "EVALRAIL_TEST_PREFECT" in os.environ
+    with nullcontext() if given else servers.prefect_server(HOME / "server", urlsplit(url).port):
         yield url
-    else:
-        with servers.prefect_server(HOME / "server") as url:
-            yield url
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch, prefect_url):
     """An empty working folder, so that the default store is new, and a real Prefect server."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PREFECT_API_URL", prefect_url)
     return tmp_path
 
 

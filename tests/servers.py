@@ -49,9 +49,9 @@ def running(*command, ready=None, env=None, cwd=None):
 
 
 @contextmanager
-def prefect_server(home):
+def prefect_server(home, port=None):
     """Yield the API's URL."""
-    url = f"http://127.0.0.1:{(port := free_port())}/api"
+    url = f"http://127.0.0.1:{(port := port or free_port())}/api"
     command = f"-m prefect server start --host 127.0.0.1 --port {port} --no-ui".split()
     env = {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}
     env |= {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}

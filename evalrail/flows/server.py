@@ -104,7 +104,7 @@ def connected() -> Iterator[None]:
         if server := start_server():
             address = {"PREFECT_API_URL": server.url(), "PREFECT_API_AUTH_STRING": server.password}
             stack.enter_context(temporary_settings(address))  # type: ignore[arg-type]
-        elif url := os.environ.get("PREFECT_API_URL"):
+        elif (url := os.environ.get("PREFECT_API_URL")) and url != get_current_settings().api.url:
             # Prefect read its settings on import, which in a notebook may have been long ago.
             stack.enter_context(temporary_settings({"PREFECT_API_URL": url}))  # type: ignore[dict-item]
         stack.enter_context(_quiet())
