@@ -98,7 +98,7 @@ class Scorer(Settings):
         """Say for each case why this scorer cannot grade it. None if it can grade them all."""
         if self.answers() is None:
             return None
-        usable = self._acceptable(cases)["row"]
+        usable = self.acceptable(cases)["row"]
         if usable.n_unique() == len(cases):
             return None
         written = pl.col("expected").list.join(", ").str.strip_chars()
@@ -179,7 +179,7 @@ class Scorer(Settings):
             )
         )
 
-    def _acceptable(self, cases: pl.DataFrame) -> pl.DataFrame:
+    def acceptable(self, cases: pl.DataFrame) -> pl.DataFrame:
         """Return a `row` number and an `expected` for each usable answer of each case."""
         listed = cases.with_columns(expected=self.answers()).select("expected")
         each = listed.with_row_index("row").explode("expected").drop_nulls()
@@ -187,7 +187,7 @@ class Scorer(Settings):
         return each.filter(pl.col("expected").str.strip_chars() != "")
 
     def _combined(self, replies: pl.DataFrame) -> pl.DataFrame:
-        each = self._acceptable(replies)
+        each = self.acceptable(replies)
         pairs = replies[each["row"]].with_columns(each["expected"])
         each = each.with_columns(score=self.compare(pairs).cast(pl.Float64))
         missed = pl.when(pl.col("score") == 0).then("expected")

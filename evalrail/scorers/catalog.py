@@ -2,17 +2,27 @@
 
 from typing import Annotated, Any
 
+import polars as pl
 from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import core_schema
 
 from evalrail.errors import suggest
 from evalrail.scorers.base import Scorer
+from evalrail.scorers.choice import Choice
+from evalrail.scorers.code import Code
+from evalrail.scorers.custom import Expression, Python, from_object
+from evalrail.scorers.equivalence import Math
+from evalrail.scorers.limits import Cost, Latency, Length
+from evalrail.scorers.metrics import Bleu, Chrf, EditSimilarity, Rouge
 from evalrail.scorers.numeric import Numeric
+from evalrail.scorers.structure import Json, JsonFields, JsonSchema, Xml
 from evalrail.scorers.text import F1, Contains, Exact, Keywords, NotContains, Regex
 
 _BUILT_IN: list[type[Scorer]] = [
-    *(Exact, Contains, Keywords, NotContains, Regex, Numeric, F1),
+    *(Exact, Contains, Keywords, NotContains, Regex, Choice, Numeric, F1),
+    *(EditSimilarity, Bleu, Chrf, Rouge, Math),
+    *(Json, Xml, JsonSchema, JsonFields, Length, Latency, Cost, Code, Python, Expression),
 ]
 TYPES = {kind.model_fields["type"].default: kind for kind in _BUILT_IN}
 
@@ -21,6 +31,8 @@ def read_scorer(given: Any) -> Scorer:
     """Return the scorer that a type's name, a mapping or an object from Python stands for."""
     if isinstance(given, Scorer):
         return given
+    if isinstance(given, pl.Expr) or callable(given):
+        return from_object(given)
     if isinstance(given, str):
         given = {"type": str(given)}
     if not isinstance(given, dict) or "type" not in given:

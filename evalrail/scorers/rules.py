@@ -70,7 +70,7 @@ class Rules(Settings):
 
     def prepare(self, cases: pl.DataFrame) -> None:
         """Raise now, before anything is paid for, if these cases' scorers could not run."""
-        ready: set[int] = set()
+        ready: set[str] = set()
         for plan, some in _by_plan(cases):
             case = some.row(0, named=True)
             place = f"{case['source']}, line {case['line']}" if "line" in case else None
@@ -80,8 +80,8 @@ class Rules(Settings):
             except ValueError as error:
                 raise InputError(f"{place}: {error}") from None
             for name, scorer in scorers.items():
-                if id(scorer) not in ready:
-                    ready.add(id(scorer))
+                if (key := name + scorer.model_dump_json()) not in ready:
+                    ready.add(key)
                     try:
                         scorer.prepare()
                     except InputError as error:

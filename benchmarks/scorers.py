@@ -1,0 +1,98 @@
+"""Time each scorer on real replies, beside Polars' bare pattern for a reply's last number.
+
+    EVALRAIL_PUBLIC_DATA=FOLDER python benchmarks/scorers.py [--replies N] [SCORER...]
+
+The replies are GSM8K's 5,276 recorded solutions, repeated. Each scorer is timed through
+`Rules.grade`, shard by shard as in a run. Exits with 1 if one takes over 3 times the bare pattern.
+"""
+
+import argparse
+import gzip
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from evalrail.schemas.tables import CASES
+from evalrail.scorers import Rules
+
+SHARD = 5000
+TARGET = 3
+
+# Each scorer, with the column that it takes as `expected`.
+TEXT: dict[str, tuple[Any, str]] = {
+    "exact": ("exact", "number"),
+    "exact+extract": ({"type": "exact", "extract": r"A: (.+)"}, "number"),
+    "exact+squad": ({"type": "exact", "normalize": "squad"}, "number"),
+    "contains": ("contains", "number"),
+    "keywords": ({"type": "keywords", "values": ["total", "each", "per day"]}, "number"),
+    "not_contains": ({"type": "not_contains", "values": ["as an AI", "sorry"]}, "number"),
+    "regex": ({"type": "regex", "pattern": r"A: \d+"}, "number"),
+    "choice": ("choice", "letter"),
+    "numeric": ("numeric", "number"),
+    "numeric+tolerance": ({"type": "numeric", "tolerance": 0.01}, "number"),
+    "f1": ("f1", "number"),
+    "length": ({"type": "length", "unit": "words", "max": 60}, "number"),
+}
+LIBRARIES = {name: (name, "solution") for name in ("edit_similarity", "bleu", "chrf", "rouge")}
+LIBRARIES["math"] = ("math", "number")
+
+
+def real_replies(count: int) -> pl.DataFrame:
+    path = Path(os.environ["EVALRAIL_PUBLIC_DATA"], "gsm8k/example_model_solutions.jsonl.gz")
+    with gzip.open(path) as file:
+        rows = [
+            (reply["solution"], row["ground_truth"], row["ground_truth"].split("A: ")[-1], "B")
+            for row in map(json.loads, file)
+            for reply in row.values()
+            if isinstance(reply, dict)
+        ]
+    repeated = [rows[n % len(rows)] for n in range(count)]
+    return pl.DataFrame(repeated, ["text", "solution", "number", "letter"], orient="row")
+
+
+def timed(work: Callable[[pl.DataFrame], Any], replies: pl.DataFrame) -> tuple[float, float]:
+    """Return the seconds on the clock, and those of this process's CPU."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(work, replies.iter_slices(SHARD)))
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def bare(replies: pl.DataFrame) -> pl.DataFrame:
+    return replies.select(pl.col("text").str.extract_all(r"-?\d[\d,]*\.?\d*").list.last())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replies", type=int, default=1_000_000)
+    parser.add_argument("scorers", nargs="*", default=[*TEXT, *LIBRARIES])
+    options = parser.parse_args()
+    replies = real_replies(options.replies)
+    base_wall, base_cpu = min(timed(bare, replies) for _ in range(3))
+    print(f"bare pattern, {len(replies):,} replies: {base_wall:.2f} s, {base_cpu:.2f} s of CPU")
+
+    missed = False
+    for name in options.scorers:
+        scorer, column = (TEXT | LIBRARIES)[name]
+        cases = CASES.conform(replies.select(expected=pl.concat_list(column), expect_refusal=False))
+        joined, rules = cases.with_columns(replies["text"]), Rules(scorers=[scorer])
+        rules.prepare(joined)
+        if name in TEXT:
+            wall, cpu = timed(rules.grade, joined)
+            missed |= cpu > TARGET * base_cpu
+            print(f"{name:18} {wall:6.2f} s {wall / base_wall:4.1f}x   CPU {cpu / base_cpu:4.1f}x")
+        else:
+            some = joined.head(2 * SHARD)
+            print(f"{name:18} {len(some) / timed(rules.grade, some)[0]:8,.0f} replies a second")
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

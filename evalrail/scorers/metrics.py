@@ -1,0 +1,108 @@
+"""Graded measures of likeness, from their standard libraries."""
+
+from functools import cache
+from typing import Any, ClassVar, Literal
+
+import polars as pl
+
+from evalrail.files.extras import require
+from evalrail.scorers.base import Share
+from evalrail.scorers.rowwise import Mark, RowScorer
+from evalrail.scorers.text import Comparison, Wording
+from evalrail.scorers.words import UNSPACED, fold
+
+
+class EditSimilarity(Wording):
+    """Scores 1 less the Levenshtein distance as a share of the longer text."""
+
+    type: Literal["edit_similarity"] = "edit_similarity"
+    threshold: Share = 0.8
+
+    def prepare(self) -> None:
+        require("rapidfuzz", "metrics")
+
+    def compare(self, pairs: pl.DataFrame) -> pl.Series:
+        likeness = require("rapidfuzz.distance", "metrics").Levenshtein.normalized_similarity
+        sides = pairs["answer"].to_list(), pairs["expected"].to_list()
+        each = require("rapidfuzz.process", "metrics").cpdist
+        return pl.Series(each(*sides, scorer=likeness, dtype="float64", workers=-1))
+
+
+@cache
+def _sacrebleu(name: str, **settings: Any) -> Any:
+    return getattr(require("sacrebleu", "metrics"), name)(**settings)
+
+
+class CorpusMetric(RowScorer, Comparison):
+    """One of sacreBLEU's metrics. A reply's detail holds the counts that add up to a corpus's."""
+
+    case_sensitive: bool = True
+
+    def metric(self, answers: list[str]) -> Any:
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        require("sacrebleu", "metrics")
+
+    def mark(self, answer: str, given: list[str]) -> Mark:
+        # sacreBLEU has no public way to get a sentence's counts, or a score from their sum.
+        metric = self.metric(given)
+        each = [metric._extract_corpus_statistics([answer], [[one]])[0] for one in given]
+        best = max(metric._compute_score_from_stats(counts).score for counts in each)
+        if len(given) > 1:
+            each = metric._extract_corpus_statistics([answer], [[one] for one in given])
+        return min(best / 100, 1), " ".join(map(str, each[0]))
+
+
+class Bleu(CorpusMetric):
+    """Scores sentence BLEU. By default the expected text's script picks the tokenizer."""
+
+    type: Literal["bleu"] = "bleu"
+    tokenize: Literal["auto", "13a", "intl", "zh", "char", "none"] = "auto"
+
+    def metric(self, answers: list[str]) -> Any:
+        import regex
+
+        tokenize, text = self.tokenize, "".join(answers)
+        if tokenize == "auto":
+            unspaced = set(regex.findall(f"[{UNSPACED}]", text))
+            others = any(not regex.match(r"\p{Han}", letter) for letter in unspaced)
+            tokenize = "char" if others else "zh" if unspaced else "13a"
+        lowercase = not self.case_sensitive
+        return _sacrebleu("BLEU", tokenize=tokenize, lowercase=lowercase, effective_order=True)
+
+
+class Chrf(CorpusMetric):
+    """Scores chrF, which compares runs of characters and so suits any script."""
+
+    type: Literal["chrf"] = "chrf"
+
+    def metric(self, answers: list[str]) -> Any:
+        return _sacrebleu("CHRF", lowercase=not self.case_sensitive)
+
+
+class _Spaces:
+    """Splits words that are already spaced. The library's own tokenizer drops all but ASCII."""
+
+    tokenize = staticmethod(str.split)
+
+
+class Rouge(RowScorer, Comparison):
+    """Scores ROUGE's F-measure, without stemming. Each Han or kana character counts as a word."""
+
+    type: Literal["rouge"] = "rouge"
+    variant: Literal["rouge1", "rouge2", "rougeL"] = "rougeL"
+
+    wants: ClassVar[str] = "text with a word in it"
+
+    def prepare(self) -> None:
+        require("rouge_score", "metrics")
+
+    def normalise(self, texts: pl.Series) -> pl.Series:
+        word = rf"[{UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{UNSPACED}]]+"
+        return fold(texts).str.extract_all(word).list.join(" ")
+
+    def mark(self, answer: str, given: list[str]) -> Mark:
+        library = require("rouge_score.rouge_scorer", "metrics")
+        rouge = library.RougeScorer([self.variant], tokenizer=_Spaces)
+        return float(rouge.score_multi(given, answer)[self.variant].fmeasure), None

@@ -1,0 +1,202 @@
+"""Scorers of structured replies: JSON and XML."""
+
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import polars as pl
+from pydantic import Field, field_validator
+
+from evalrail.errors import InputError
+from evalrail.files.text import read_text
+from evalrail.files.yaml import parse_yaml
+from evalrail.schemas.keys import to_json
+from evalrail.schemas.settings import Texts, locate
+from evalrail.scorers.base import Share
+from evalrail.scorers.rowwise import Mark, RowScorer
+
+_FENCE = r"```[\w+-]*\s*(.*?)\s*```"
+_ABSENT = object()
+
+
+def _no_constant(word: str) -> None:
+    raise ValueError(f"{word} is not JSON")
+
+
+class Structured(RowScorer):
+    """Reads a reply, which may be in a code fence: `alone`, `anywhere` in it, or `never`."""
+
+    fence: Literal["alone", "anywhere", "never"] = "alone"
+    final: bool = True
+
+    def answers(self) -> pl.Expr | None:
+        return None
+
+    def parse(self, text: str) -> Any:
+        return json.loads(text, parse_constant=_no_constant)
+
+    def check(self, document: Any, given: Any) -> Mark:
+        return 1.0, None
+
+    def mark(self, answer: str, given: Any) -> Mark:
+        texts = [answer.strip()]
+        if self.fence != "never" and (whole := re.fullmatch(_FENCE, texts[0], re.DOTALL)):
+            texts.append(whole[1])
+        if self.fence == "anywhere":
+            texts += re.findall(_FENCE, answer, re.DOTALL)[-1:]
+        for text in texts:
+            try:
+                document = self.parse(text)
+            except (ValueError, SyntaxError, RecursionError) as error:
+                problem = str(error)
+            else:
+                return self.check(document, given)
+        return 0.0, f"it does not parse: {problem}"
+
+
+class Json(Structured):
+    """Passes a reply that is one JSON value. NaN and Infinity are not JSON."""
+
+    type: Literal["json"] = "json"
+
+
+class Xml(Structured):
+    """Passes a reply that is one well-formed XML document. No external entity is fetched."""
+
+    type: Literal["xml"] = "xml"
+
+    def parse(self, text: str) -> Any:
+        from xml.etree.ElementTree import fromstring
+
+        return fromstring(text)
+
+
+@lru_cache(maxsize=256)
+def _validator(schema: str) -> Any:
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    read = json.loads(schema)
+    kind = validator_for(read)
+    kind.check_schema(read)
+    # With an empty registry, a `$ref` to an address is an error and not a download.
+    return kind(read, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+
+
+class JsonSchema(Structured):
+    """Passes JSON that is valid under `schema`: a mapping, or a JSON or YAML file."""
+
+    type: Literal["json_schema"] = "json_schema"
+    schema_: dict[str, Any] = Field(alias="schema")
+
+    @field_validator("schema_", mode="before", json_schema_input_type=dict[str, Any] | str)
+    @classmethod
+    def _from_file(cls, given: Any) -> Any:
+        if not isinstance(given, str | Path):
+            return given
+        path = locate(given)
+        try:
+            return parse_yaml(read_text(path), path.name)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+
+    @classmethod
+    def reaches_out(cls, settings: dict[str, Any]) -> str | None:
+        return "a file" if isinstance(settings.get("schema"), str) else None
+
+    @cached_property
+    def _text(self) -> str:
+        return to_json(self.schema_)
+
+    def prepare(self) -> None:
+        from jsonschema import SchemaError
+
+        try:
+            _validator(self._text)
+        except SchemaError as error:
+            place = error.json_path.replace("$", "schema", 1)
+            raise InputError(f"{place}: {error.message}. Mend the schema.") from None
+
+    def check(self, document: Any, given: Any) -> Mark:
+        problem = next(_validator(self._text).iter_errors(document), None)
+        return (0.0, f"{problem.json_path}: {problem.message}") if problem else (1.0, None)
+
+
+class JsonFields(Structured):
+    """Scores the share of the expected JSON's fields that the reply has with the same value.
+
+    Other fields in the reply do not count. A list is one field. 1 equals 1.0, but not "1" or true.
+    """
+
+    type: Literal["json_fields"] = "json_fields"
+    fields: Texts | None = None
+    case_sensitive: bool = False
+    fence: Literal["alone", "anywhere", "never"] = "anywhere"
+    threshold: Share = 1.0
+
+    wants: ClassVar[str] = "a JSON object with the fields to compare"
+
+    def answers(self) -> pl.Expr:
+        return pl.col("expected")
+
+    def parse(self, text: str) -> Any:
+        return json.loads(text, parse_float=Decimal, parse_constant=_no_constant)
+
+    def read_expected(self, texts: pl.Series) -> pl.Series:
+        def usable(text: str) -> bool:
+            try:
+                return bool(self._wanted(text))
+            except (ValueError, RecursionError):
+                return False
+
+        return pl.Series([text if usable(text) else None for text in texts], dtype=pl.String)
+
+    def check(self, document: Any, given: list[str]) -> Mark:
+        marks = []
+        for wanted in map(self._wanted, given):
+            wrong = [
+                ".".join(path)
+                for path, value in wanted.items()
+                if not same(_at(document, path), value, self.case_sensitive)
+            ]
+            marks.append((1 - len(wrong) / len(wanted), ", ".join(wrong)))
+        score, names = max(marks)
+        return score, f"wrong or missing: {names}" if names else None
+
+    def _wanted(self, expected: str) -> dict[tuple[str, ...], Any]:
+        def chosen(path: tuple[str, ...]) -> bool:
+            dotted = ".".join(path) + "."
+            return not self.fields or dotted.startswith(tuple(f"{name}." for name in self.fields))
+
+        return {path: v for path, v in _leaves(self.parse(expected)) if path and chosen(path)}
+
+
+def same(got: Any, wanted: Any, case_sensitive: bool = True) -> bool:
+    """Compare two JSON values. Unlike in Python, true is not 1."""
+    if isinstance(got, dict) and isinstance(wanted, dict):
+        alike = got.keys() == wanted.keys()
+        return alike and all(same(got[key], wanted[key], case_sensitive) for key in got)
+    if isinstance(got, list) and isinstance(wanted, list):
+        alike = len(got) == len(wanted)
+        return alike and all(same(a, b, case_sensitive) for a, b in zip(got, wanted, strict=True))
+    if isinstance(got, str) and isinstance(wanted, str) and not case_sensitive:
+        return got.casefold() == wanted.casefold()
+    return isinstance(got, bool) == isinstance(wanted, bool) and bool(got == wanted)
+
+
+def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, dict) and value:
+        for key, inner in value.items():
+            yield from _leaves(inner, (*path, key))
+    else:
+        yield path, value
+
+
+def _at(document: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        document = document.get(key, _ABSENT) if isinstance(document, dict) else _ABSENT
+    return document

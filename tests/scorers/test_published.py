@@ -1,0 +1,139 @@
+"""Results that others have published, from data that is not part of this project."""
+
+import csv
+import gzip
+import json
+import re
+
+import pytest
+
+from evalrail.scorers import Rules
+
+
+def lines(path):
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
+        return [json.loads(line) for line in file]
+
+
+def table(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.reader(file, delimiter="\t"))
+
+
+@pytest.fixture
+def grade(replies):
+    def grade(scorer, rows):
+        rules, frame = Rules(scorers=[scorer]), replies(*rows)
+        assert rules.lacking(frame).drop_nulls().to_list() == []
+        return rules.grade(frame)["scorers"].list.first().struct.unnest()
+
+    return grade
+
+
+def test_the_last_number_agrees_with_every_gsm8k_label(published, grade):
+    solved = [
+        {"text": v["solution"], "expected": row["ground_truth"].split("A: ")[-1], **v}
+        for row in lines(published / "gsm8k/example_model_solutions.jsonl.gz")
+        for v in row.values()
+        if isinstance(v, dict)
+    ]
+
+    passed = grade("numeric", solved)["passed"].to_list()
+
+    assert [row for row, p in zip(solved, passed, strict=True) if p != row["is_correct"]] == []
+    assert [sum(passed[model::4]) for model in range(4)] == [286, 515, 458, 742]
+
+
+@pytest.mark.parametrize(
+    ("task", "scorer", "percent"),
+    [
+        ("date_understanding", {"type": "exact", "extract": r"the answer is (.*?)\.?$"}, 87.2),
+        ("object_counting", {"type": "exact", "extract": r"the answer is (.*?)\.?$"}, 93.2),
+        ("dyck_languages", {"type": "exact", "extract": r"the answer is (.*?)\.?$"}, 56.8),
+        ("date_understanding", "choice", 87.2),
+        ("object_counting", "numeric", 93.2),
+    ],
+)
+def test_bbh_gives_its_published_figures(published, grade, task, scorer, percent):
+    [saved] = lines(published / f"bbh/{task}.cot.json.gz")
+    rows = [{"text": row["prediction"], "expected": row["target"]} for row in saved["outputs"]]
+
+    assert grade(scorer, rows)["passed"].mean() * 100 == pytest.approx(percent)
+
+
+def test_gaokao_gives_121_by_its_own_rule_and_118_when_naming_several_options_fails(
+    published, grade
+):
+    path = published / "gaokao/gpt-4-0314_2010-2022_Biology_MCQs.json"
+    rows = [
+        {"text": row["model_output"], "expected": row["standard_answer"]}
+        for row in json.loads(path.read_text("utf-8"))["example"]
+    ]
+
+    last_letter = grade({"type": "choice", "extract": "[A-D]"}, rows)["passed"]
+    stated = grade("choice", rows)
+
+    assert last_letter.sum() == 121
+    assert stated.filter(stated["passed"] != last_letter)["detail"].to_list() == [
+        "B,D",
+        "B,C",
+        "B,D",
+    ]
+
+
+def test_nq301_gives_its_exact_match_and_f1(published, grade):
+    saved = lines(published / "nq301/NQ301_text-davinci-003_zeroshot.jsonl")
+    rows = [{"text": row["prediction"], "expected": row["answer"]} for row in saved]
+
+    assert grade({"type": "exact", "normalize": "squad"}, rows)["passed"].sum() == 38
+    assert round(grade("f1", rows)["score"].mean() * 100, 1) == 27.5
+
+
+def test_exact_match_passes_341_of_nq301s_labelled_answers(published, grade):
+    def key(question):
+        return re.sub(r"\W", "", question.lower())
+
+    saved = lines(published / "nq301/NQ301_text-davinci-003_zeroshot.jsonl")
+    accepted = {key(row["question"]): row["answer"] for row in saved}
+    labelled = table(published / "nq301/NQ301_human.tsv")[1:]
+    rows = [{"text": row[2], "expected": accepted[key(row[1])]} for row in labelled]
+
+    passed = grade({"type": "exact", "normalize": "squad"}, rows)["passed"]
+
+    assert passed.sum() == 341
+    assert sum(p and row[3] != "Yes" for p, row in zip(passed, labelled, strict=True)) == 20
+
+
+def test_every_mgsm_answer_is_read_inside_a_chinese_sentence(published, grade):
+    cases = table(published / "mgsm/mgsm_zh.tsv")
+
+    def replying(off_by):
+        return [
+            {
+                "text": f"{question}答案是{int(answer.replace(',', '')) + off_by}。",
+                "expected": answer,
+            }
+            for question, answer in cases
+        ]
+
+    assert grade("numeric", replying(0))["passed"].sum() == 250
+    assert grade("numeric", replying(1))["passed"].sum() == 0
+
+
+def test_humanevals_canonical_solutions_all_pass(published, grade):
+    rows = [
+        {**row, "input": row["prompt"], "text": row["canonical_solution"]}
+        for row in lines(published / "humaneval/HumanEval.jsonl.gz")
+    ]
+
+    assert grade("code", rows)["passed"].sum() == 164
+
+
+def test_gpt4s_humaneval_solutions_agree_with_their_labels(published, grade):
+    saved = lines(published / "humaneval/reflexion_humaneval_py_pass_at_1.jsonl")
+    rows = [{**row, "preamble": row["prompt"], "text": row["solution"]} for row in saved]
+
+    passed = grade("code", rows)["passed"]
+
+    assert passed.to_list() == [row["is_solved"] for row in saved]
+    assert passed.sum() == 150
