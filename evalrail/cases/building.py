@@ -10,8 +10,9 @@ import polars as pl
 
 from evalrail.cases import values
 from evalrail.cases.chats import read_chat, said
-from evalrail.cases.columns import INNER, USUAL, Columns, Supply
+from evalrail.cases.columns import Columns, Supply
 from evalrail.cases.dataset import Pick
+from evalrail.cases.names import INNER, USUAL
 from evalrail.cases.sources import Part
 from evalrail.errors import InputError
 from evalrail.files.problems import place, quoted

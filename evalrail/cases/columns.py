@@ -7,34 +7,12 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from evalrail.cases.dataset import Pick
-from evalrail.cases.names import spelling
+from evalrail.cases.names import INNER, USUAL, spelling
 from evalrail.errors import InputError, suggest
 from evalrail.files.problems import listed
 from evalrail.files.source import Row, loosely
 
-# Each field, and the other names that its column often has.
-USUAL = {
-    "id": [],
-    "input": ["prompt", "question", "messages"],
-    "expected": [
-        "answer",
-        "target",
-        "expected_output",
-        "expected_answer",
-        "expected_concept",
-        "ground_truth",
-        "ideal",
-    ],
-    "history": [],
-    "context": [],
-    "reference": [],
-    "criteria": [],
-    "scorers": [],
-    "expect_refusal": [],
-}
 _INPUTS = ["input", *USUAL["input"]]
-# What leads the name of a column that came out of a `metadata` mapping.
-INNER = "metadata."
 
 
 @dataclass(frozen=True)

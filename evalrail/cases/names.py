@@ -10,6 +10,29 @@ from evalrail.files.source import loosely
 from evalrail.schemas.case import field
 from evalrail.schemas.tables import CASES
 
+# Each field, and the other names that its column often has.
+USUAL = {
+    "id": [],
+    "input": ["prompt", "question", "messages"],
+    "expected": [
+        "answer",
+        "target",
+        "expected_output",
+        "expected_answer",
+        "expected_concept",
+        "ground_truth",
+        "ideal",
+    ],
+    "history": [],
+    "context": [],
+    "reference": [],
+    "criteria": [],
+    "scorers": [],
+    "expect_refusal": [],
+}
+# What leads the name of a column that came out of a `metadata` mapping.
+INNER = "metadata."
+
 
 def spelling(name: str, names: Iterable[str]) -> str | None:
     """Return the one of `names` that is meant: the same, or else the same but for its case."""
@@ -30,6 +53,8 @@ def find_field(frame: pl.DataFrame, name: str, setting: str) -> str:
     if name in CASES.polars or frame.head(100).select(field(name).count()).item():
         return name
     names = field_names(frame)
-    if found := spelling(name, names) or spelling(name.removeprefix("metadata."), names):
-        return found
+    became = (usual for usual, others in USUAL.items() if loosely(name) in others)
+    for meant in (name, name.removeprefix(INNER), *became):
+        if found := spelling(meant, names):
+            return found
     raise InputError(f'{setting}: no case has "{name}". {suggest(name, names)}')

@@ -8,8 +8,9 @@ from pathlib import PurePath
 import polars as pl
 
 from evalrail.cases.building import Builder
-from evalrail.cases.columns import INNER, USUAL, Columns
+from evalrail.cases.columns import Columns
 from evalrail.cases.dataset import Cases, Dataset
+from evalrail.cases.names import INNER, USUAL
 from evalrail.cases.selecting import filtered, sampled
 from evalrail.cases.sources import Part, file_parts
 from evalrail.cases.values import unpacked

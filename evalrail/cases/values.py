@@ -85,5 +85,5 @@ def scorers(value: Any) -> str | None:
             except InputError as error:
                 raise ValueError(str(error)) from None
         else:
-            value = re.findall(r"[^\s,;，、]+", value.lower())
+            value = [name.strip() for name in re.split("[,;，、\n]", value) if name.strip()]
     return None if is_blank(value) else written_json(as_list(value))

@@ -142,6 +142,14 @@ def test_a_failed_or_faulty_check_says_why(problems, expectation, said, capfd, c
     assert (capfd.readouterr(), caplog.messages) == (("", ""), [])
 
 
+def test_a_check_may_call_a_field_by_its_columns_name(problems):
+    short = {"expect_column_value_lengths_to_be_between": {"column": "Question", "max_value": 3}}
+
+    [problem] = problems("Question\nWhy\nHow so\n", short)
+
+    assert problem.startswith('cases.csv, line 3: "How so" fails')
+
+
 def test_text_among_numbers_is_found_by_its_line(problems):
     between = {"expect_column_values_to_be_between": {"column": "n", "min_value": 0}}
 
