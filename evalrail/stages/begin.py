@@ -56,7 +56,7 @@ def _create(plan: Plan, run_id: str) -> Manifest:
         suite_path=file and str(file.path),
         overrides=[override.partition("=")[0] for override in file.overrides] if file else [],
     )
-    job.store.cases.write(run.cases, plan.cases)
+    job.store.cases.write(run.cases, plan.cases, run_id)
     job.store.runs.create(run)
     return run
 

@@ -70,6 +70,9 @@ class Bucket:
             for key in keys:
                 self._client.delete_object(Bucket=self.bucket, Key=self.root + key)
 
+    def clear(self, folder: str) -> None:
+        self.delete(tuple(self.list(folder)))
+
     @contextmanager
     def _explained(self, verb: str) -> Iterator[None]:
         try:

@@ -1,20 +1,35 @@
 """Frozen cases and the record that they passed validation, both shared between runs.
 
 cases/HASH.parquet
+claims/HASH-RUN, claims/HASH-DAY    empty; a run needs this file, or a rescoring did on that day
+trash/HASH.parquet                  its copy while it is being removed
 validations/KEY.json
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
 from evalrail.schemas.keys import digest, digest_bytes
 from evalrail.schemas.run import CaseSet, Validation
 from evalrail.schemas.tables import CASES
-from evalrail.store.codec import encode_table, read_record, read_tables, side_by_side, write_record
+from evalrail.store.codec import (
+    MissingError,
+    encode_table,
+    read_record,
+    read_table,
+    side_by_side,
+    write_record,
+)
 from evalrail.store.objects import Objects
 
 PART_SIZE = 5000
+
+# How long a rescoring may take to record the scoring that needs its corrected cases.
+CLAIM_LASTS = timedelta(days=2)
 
 
 def content_hash(cases: pl.DataFrame) -> str:
@@ -33,10 +48,13 @@ class CaseFiles:
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
 
-    def write(self, named: CaseSet, cases: pl.DataFrame) -> None:
-        """Write whichever parts the store lacks."""
+    def write(self, named: CaseSet, cases: pl.DataFrame, run_id: str | None = None) -> None:
+        """Write whichever parts the store lacks, and claim all of them for a run or for today."""
+        holder = run_id or f"{datetime.now(UTC):%Y%m%d}"
 
         def write_part(number: int) -> None:
+            # The claim comes first: see `drop`.
+            self._objects.put(f"claims/{named.parts[number]}-{holder}", b"")
             key = _part(named.parts[number])
             if not any(self._objects.list(key)):
                 part = cases.slice(number * named.part_size, named.part_size)
@@ -52,9 +70,38 @@ class CaseFiles:
         columns: Sequence[str] | None = None,
     ) -> pl.DataFrame:
         stop = named.count if stop is None else stop
-        files = list(map(_part, named.covering(start, stop)))
-        cases = read_tables(self._objects, files, CASES, columns)
+        parts = side_by_side(lambda name: self._read(name, columns), named.covering(start, stop))
+        cases = pl.concat(parts or [CASES.empty(columns)])
         return cases.slice(start % named.part_size, stop - start)
+
+    def release(self, run_ids: Collection[str]) -> None:
+        """Give up these runs' claims, and the rescorings' claims that have lapsed."""
+        oldest = f"{datetime.now(UTC) - CLAIM_LASTS:%Y%m%d}"
+        holders = {key: key.rpartition("-")[2] for key in self._objects.list("claims/")}
+        self._objects.delete(
+            [key for key, by in holders.items() if by in run_ids or (by.isdigit() and by < oldest)]
+        )
+
+    def unclaimed(self) -> set[str]:
+        """Return the parts with no claim, having put back any that a `drop` left halfway."""
+        for key in list(self._objects.list("trash/")):
+            if data := self._objects.get(key):
+                self._objects.put(key.replace("trash/", "cases/"), data)
+            self._objects.delete([key])
+        return self._names("cases/") - self._names("claims/")
+
+    def drop(self, name: str) -> None:
+        """Remove a part, unless a run claims it meanwhile.
+
+        A run claims a part and then looks for it; this removes it and then looks for claims. So
+        either the run finds it gone and writes it, or this finds the claim and puts it back.
+        """
+        if data := self._objects.get(_part(name)):
+            self._objects.put(_part(name, "trash"), data)
+            self._objects.delete([_part(name)])
+            if any(self._objects.list(f"claims/{name}-", page=1)):
+                self._objects.put(_part(name), data)
+            self._objects.delete([_part(name, "trash")])
 
     def validation(self, key: str) -> Validation | None:
         return read_record(self._objects, f"validations/{key}.json", Validation)
@@ -62,6 +109,17 @@ class CaseFiles:
     def write_validation(self, key: str, validation: Validation) -> None:
         write_record(self._objects, f"validations/{key}.json", validation)
 
+    def _read(self, name: str, columns: Sequence[str] | None) -> pl.DataFrame:
+        # A part that `drop` is about to put back is in the trash, or else back already.
+        for folder in ("cases", "trash"):
+            with suppress(MissingError):
+                return read_table(self._objects, _part(name, folder), CASES, columns)
+        return read_table(self._objects, _part(name), CASES, columns)
 
-def _part(name: str) -> str:
-    return f"cases/{name}.parquet"
+    def _names(self, folder: str) -> set[str]:
+        keys = self._objects.list(folder)
+        return {found[1] for key in keys if (found := re.match(r"\w+/([0-9a-f]{32})[-.]", key))}
+
+
+def _part(name: str, folder: str = "cases") -> str:
+    return f"{folder}/{name}.parquet"

@@ -2,8 +2,9 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evalrail.errors import StoreError
@@ -52,6 +53,10 @@ class Folder:
         with self._explained("written"):
             for key in keys:
                 (self.root / key).unlink(missing_ok=True)
+
+    def clear(self, folder: str) -> None:
+        with self._explained("written"), suppress(FileNotFoundError):
+            shutil.rmtree(self.root / folder)
 
     @contextmanager
     def _explained(self, verb: str) -> Iterator[None]:

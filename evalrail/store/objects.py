@@ -26,6 +26,9 @@ class Objects(Protocol):
     def delete(self, keys: Sequence[str]) -> None:
         """Remove objects. One that is already gone is no error."""
 
+    def clear(self, folder: str) -> None:
+        """Remove all that is under a prefix that ends in a slash."""
+
 
 def open_objects(location: str | Path) -> Objects:
     if str(location).startswith("s3://"):

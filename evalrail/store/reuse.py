@@ -4,6 +4,7 @@ reuse/MODEL_KEY/NAME.parquet
 """
 
 import threading
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -13,6 +14,7 @@ from evalrail.errors import DamagedError, StoreError
 from evalrail.schemas.tables import REUSE
 from evalrail.store.codec import encode_table, read_table, side_by_side
 from evalrail.store.objects import Objects, unique_name
+from evalrail.store.runs import tombstones
 
 # A model's index is merged into one file when it has more than this many.
 MOST_FILES = 16
@@ -41,6 +43,7 @@ class ReuseIndex:
     def find(self, model_key: str, request_keys: pl.Series) -> pl.DataFrame:
         """Return the entries for these requests, newest first. A request may have several."""
         wanted = pl.col("request_key").is_in(request_keys.implode())
+        wanted &= ~pl.col("run_id").is_in(list(tombstones(self._objects)))
         found = [entries.filter(wanted) for entries in self._load(model_key).values()]
         return pl.concat([REUSE.empty(), *found]).sort("at", descending=True)
 
@@ -55,6 +58,16 @@ class ReuseIndex:
                         model_key, entries.filter(pl.col("request_key").is_first_distinct())
                     )
                     self._objects.delete(list(files))
+
+    def forget(self, run_ids: Collection[str]) -> None:
+        """Remove the entries that point into these runs."""
+        for model_key in {key.split("/")[1] for key in self._objects.list("reuse/")}:
+            for key, entries in self._load(model_key).items():
+                kept = entries.filter(~pl.col("run_id").is_in(list(run_ids)))
+                if kept.height < entries.height:
+                    if kept.height:
+                        self._write(model_key, kept)
+                    self._objects.delete([key])
 
     def _write(self, model_key: str, entries: pl.DataFrame) -> None:
         key = f"reuse/{model_key}/{unique_name()}.parquet"

@@ -3,18 +3,22 @@
 runs/RUN/run.json
 index/all/TIME-RUN
 index/suites/SUITE/TIME-RUN
+deleted/RUN                     empty; the tombstone of a run whose files are being removed
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from datetime import datetime
 from itertools import islice
 from urllib.parse import quote
 
 from evalrail.errors import InputError, NotFoundError
+from evalrail.schemas.keys import digest
 from evalrail.schemas.run import Manifest
-from evalrail.store.codec import read_record, write_record
+from evalrail.store.codec import read_record, side_by_side, write_record
 from evalrail.store.objects import Objects, newest_first
 
+_ID = re.compile("[a-z0-9]{1,40}")
 _LATEST = re.compile(r"(?:(?P<suite>.+)/)?latest(?:~(?P<back>\d{1,9}))?")
 
 
@@ -23,16 +27,20 @@ class RunFiles:
         self._objects = objects
 
     def create(self, run: Manifest) -> None:
+        if run.run_id in tombstones(self._objects):
+            raise InputError(f"Run {run.run_id} is being deleted. `evalrail delete` finishes that.")
         write_record(self._objects, _manifest(run.run_id), run)
         self.enlist(run)
 
     def enlist(self, run: Manifest) -> None:
         """Make a run show in listings. Doing so again changes nothing."""
-        name = f"{newest_first(round(run.started_at.timestamp() * 1e6) * 1000)}-{run.run_id}"
+        name = f"{_place(run.started_at)}-{run.run_id}"
         for suite in (run.suite, None):
             self._objects.put(_index(suite) + name, b"")
 
     def find(self, run_id: str) -> Manifest | None:
+        if self._objects.get(_tombstone(run_id)) is not None:
+            return None
         return read_record(self._objects, _manifest(run_id), Manifest)
 
     def get(self, run_id: str) -> Manifest:
@@ -40,28 +48,54 @@ class RunFiles:
             return run
         raise self._absent(run_id)
 
-    def ids(self, suite: str | None = None, page: int = 1000) -> Iterator[str]:
+    def ids(
+        self, suite: str | None = None, page: int = 1000, before: datetime | None = None
+    ) -> Iterator[str]:
         """Yield the ids of all runs, or of one suite's, newest first."""
+        deleted, newest = tombstones(self._objects), _place(before) if before else ""
         for key in self._objects.list(_index(suite), page):
-            yield key.rpartition("-")[2]
+            place, _, run_id = key.rpartition("/")[2].partition("-")
+            if run_id not in deleted and place > newest:
+                yield run_id
 
     def resolve(self, name: str) -> Manifest:
         """Find a run by its id, a unique prefix, `latest`, `latest~1` or `SUITE/latest`."""
+        return self.get(self.identify(name))
+
+    def identify(self, name: str) -> str:
+        """Return the id of the run that `resolve` would find, even if its manifest is damaged."""
         if latest := _LATEST.fullmatch(name):
             back = int(latest["back"] or 0)
             found = list(islice(self.ids(latest["suite"], min(back + 1, 1000)), back, back + 1))
-        elif not re.fullmatch("[a-z0-9]{1,40}", name):
+        elif not _ID.fullmatch(name):
             found = []
-        elif run := self.find(name):
-            return run
         else:
-            keys = self._objects.list(f"runs/{name}")
-            found = list(islice((k.split("/")[1] for k in keys if k.endswith("/run.json")), 2))
+            deleted = tombstones(self._objects)
+            whole = self._objects.get(_manifest(name)) is not None
+            keys = [_manifest(name)] if whole else self._objects.list(f"runs/{name}")
+            fitting = (key.split("/")[1] for key in keys if key.endswith("/run.json"))
+            found = list(islice((run_id for run_id in fitting if run_id not in deleted), 2))
         if len(found) > 1:
             raise InputError(f'"{name}" fits both {" and ".join(found)}. Give more of the id.')
         if not found:
             raise self._absent(name)
-        return self.get(found[0])
+        return found[0]
+
+    def deleted(self) -> set[str]:
+        """Return the runs whose deletion is under way, or was interrupted."""
+        return tombstones(self._objects)
+
+    def write_tombstones(self, run_ids: Collection[str]) -> None:
+        side_by_side(lambda run_id: self._objects.put(_tombstone(run_id), b""), run_ids)
+
+    def lift_tombstones(self, run_ids: Collection[str]) -> None:
+        self._objects.delete(list(map(_tombstone, run_ids)))
+
+    def erase(self, run_ids: Collection[str]) -> None:
+        """Remove these runs' own files. It reads none of them, so they may be damaged."""
+        listed = [key for key in self._objects.list("index/") if key.rpartition("-")[2] in run_ids]
+        side_by_side(lambda key: self._objects.delete([key]), listed)
+        side_by_side(self._objects.clear, map(run_folder, run_ids))
 
     def _absent(self, name: str) -> NotFoundError:
         return NotFoundError(
@@ -74,6 +108,19 @@ def run_folder(run_id: str) -> str:
     return f"runs/{run_id}/"
 
 
+def tombstones(objects: Objects) -> set[str]:
+    names = (key.removeprefix("deleted/") for key in objects.list("deleted/"))
+    return set(filter(_ID.fullmatch, names))
+
+
+def _tombstone(run_id: str) -> str:
+    return f"deleted/{run_id}"
+
+
+def _place(started_at: datetime) -> str:
+    return newest_first(min(max(0, round(started_at.timestamp() * 1e6) * 1000), 10**19 - 1))
+
+
 def _manifest(run_id: str) -> str:
     return f"{run_folder(run_id)}run.json"
 
@@ -84,4 +131,5 @@ def _index(suite: str | None) -> str:
 
 def suite_folder(suite: str) -> str:
     """Spell a suite's name so that it is one harmless path segment."""
-    return re.sub(r"[^\w-]", lambda found: quote(found[0], safe="").replace(".", "%2E"), suite)
+    spelt = re.sub(r"[^\w-]", lambda found: quote(found[0], safe="").replace(".", "%2E"), suite)
+    return spelt if len(spelt.encode()) <= 255 else digest(suite)

@@ -35,13 +35,18 @@ class Store:
 
     def find(self, name: str) -> tuple[Manifest, Scoring | None]:
         """Return the run that RUN or RUN@SCORING names, and that scoring or the current one."""
+        self.check_readable()
         name, scoring = re.fullmatch(r"(?s)(.*?)(?:@(\w+))?", name).groups()  # type: ignore[union-attr]
         run = self.runs.resolve(name)
         if scoring:
             return run, self.scorings.resolve(run.run_id, scoring)
         return run, self.scorings.current(run.run_id)
 
+    def check_readable(self) -> None:
+        """Raise if a later release has written here in a newer format."""
+        read_record(self.objects, "evalrail.json", _Stamp)
+
     def check_writable(self) -> None:
         """Raise unless this release can write here. Call it before anything is paid for."""
-        read_record(self.objects, "evalrail.json", _Stamp)
+        self.check_readable()
         write_record(self.objects, "evalrail.json", _Stamp())

@@ -1,0 +1,35 @@
+"""Removing runs, and the shared files that no other run needs. Each step can be done again."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from evalrail.errors import DamagedError
+from evalrail.store.codec import side_by_side
+
+if TYPE_CHECKING:
+    from evalrail.store.store import Store
+
+
+def erase(store: "Store", run_ids: Collection[str]) -> None:
+    """Remove the files of runs that have tombstones, and last of all the tombstones."""
+    store.runs.erase(run_ids)
+    store.reuse.forget(run_ids)
+    store.cases.release(run_ids)
+    if unneeded := store.cases.unclaimed():
+        unneeded -= _needed(store, unneeded)
+    side_by_side(store.cases.drop, unneeded)
+    store.runs.lift_tombstones(run_ids)
+
+
+def _needed(store: "Store", parts: set[str]) -> set[str]:
+    """Return the case files that any kept run or scoring refers to."""
+
+    def of(run_id: str) -> list[str]:
+        records = [store.runs.find(run_id), *store.scorings.all(run_id)]
+        return [part for record in records if record for part in record.cases.parts]
+
+    try:
+        return {part for found in side_by_side(of, store.runs.ids()) for part in found}
+    except DamagedError:
+        # The record may yet be restored, and there is no telling which files it names.
+        return parts
