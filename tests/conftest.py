@@ -1,7 +1,7 @@
 """Fixtures for all tests. Nothing here reaches beyond loopback.
 
 EVALRAIL_TEST_PREFECT   the API URL of a running Prefect server, to spare starting one
-EVALRAIL_TEST_S3        the URL of an S3 server to use in place of moto, with the key below
+EVALRAIL_TEST_S3        the URL of an S3 server to use in place of moto, with the key in servers.py
 EVALRAIL_PUBLIC_DATA    a folder of public datasets; tests that need it skip without it
 """
 
@@ -39,10 +39,8 @@ def pytest_configure():
         GX_ANALYTICS_ENABLED="false",
         PREFECT_SERVER_ANALYTICS_ENABLED="false",
         LITELLM_LOCAL_MODEL_COST_MAP="True",
-        AWS_ACCESS_KEY_ID="evalrail-test",
-        AWS_SECRET_ACCESS_KEY="evalrail-test-secret",
-        AWS_DEFAULT_REGION="us-east-1",
         AWS_EC2_METADATA_DISABLED="true",
+        **servers.S3_KEY,
     )
 
 

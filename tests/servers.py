@@ -8,6 +8,12 @@ import time
 import urllib.request
 from contextlib import contextmanager, suppress
 
+S3_KEY = {
+    "AWS_ACCESS_KEY_ID": "evalrail-test",
+    "AWS_SECRET_ACCESS_KEY": "evalrail-test-secret",
+    "AWS_DEFAULT_REGION": "us-east-1",
+}
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listening:
