@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evalrail.api.comparing import compare, pin
     from evalrail.api.reading import Run, list_runs, load_run
     from evalrail.api.rescoring import rescore
     from evalrail.api.running import check, resume, run
@@ -19,8 +20,10 @@ _HOMES = {
     "Scorer": "scorers",
     "Suite": "suite",
     "check": "api.running",
+    "compare": "api.comparing",
     "list_runs": "api.reading",
     "load_run": "api.reading",
+    "pin": "api.comparing",
     "rescore": "api.rescoring",
     "resume": "api.running",
     "run": "api.running",
@@ -33,8 +36,10 @@ __all__ = [
     "Scorer",
     "Suite",
     "check",
+    "compare",
     "list_runs",
     "load_run",
+    "pin",
     "rescore",
     "resume",
     "run",

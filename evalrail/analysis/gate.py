@@ -1,34 +1,70 @@
-"""The conditions that make a run pass or fail."""
+"""The settings of a gate. conditions.py applies them."""
 
-from pydantic import Field
+import re
+from typing import Annotated
 
-from evalrail.schemas.settings import Settings
-from evalrail.schemas.summary import ModelSummary, Verdict
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    field_validator,
+)
 
-_WORST_FIRST: list[Verdict] = ["fail", "inconclusive", "pass"]
+from evalrail.analysis.rates import Basis
+from evalrail.schemas.settings import Settings, Text, Texts, as_list
+
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Gate(Settings):
+class Limits(Settings):
+    """What can be asked of all cases, or of a slice."""
+
+    min_pass_rate: Share | None = None
+    max_drop: Annotated[float, Field(ge=0, lt=1)] | None = None
+    max_regressions: NonNegativeInt | None = None
+
+    @property
+    def bounded(self) -> bool:
+        """Whether a limit on the drop takes the place of the test for a significant one."""
+        return self.max_drop is not None or self.max_regressions is not None
+
+
+class SliceGate(Limits):
+    where: Annotated[dict[Text, Texts], Field(min_length=1)]
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{name}={'|'.join(values)}" for name, values in self.where.items())
+
+
+class Gate(Limits):
     """Every model must meet every condition."""
 
-    min_pass_rate: float | None = Field(default=None, ge=0, le=1)
+    baseline: Annotated[Text, Field(min_length=1)] | None = None
+    slices: Annotated[list[SliceGate], BeforeValidator(as_list)] = Field(default_factory=list)
+    # The least mean score, by the scorer's name.
+    scorers: dict[Text, Share] = Field(default_factory=dict)
+    rate: Basis = "judged"
+    max_latency_p95: PositiveFloat | None = None
+    max_cost_usd: NonNegativeFloat | None = None
 
-    def decide(self, models: list[ModelSummary]) -> tuple[Verdict, str] | tuple[None, None]:
-        """Return the worst verdict, and one sentence of why."""
-        if self.min_pass_rate is None:
-            return None, None
-        verdicts = [_floor(model, self.min_pass_rate) for model in models]
-        return min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict[0]))
+    @field_validator("baseline")
+    @classmethod
+    def _stands_still(cls, name: str | None) -> str | None:
+        if name and re.fullmatch(r"(.*/)?latest(~\d+)?([@:].*)?", name):
+            raise ValueError(
+                f'"{name}" moves with every run, this one included. Write previous, pinned or an id.'
+            )
+        return name
 
+    @property
+    def against(self) -> str | None:
+        """The baseline. A limit on the drop that names none is about the pinned run."""
+        bounded = any(limits.bounded for limits in (self, *self.slices))
+        return self.baseline or ("pinned" if bounded else None)
 
-def _floor(model: ModelSummary, floor: float) -> tuple[Verdict, str]:
-    low, high = model.pass_rate, model.pass_rate_upper
-    if low is None or high is None:
-        return "inconclusive", f"{model.name} has no pass rate: add a scorer or a judge."
-    found = f"{model.name} passed {model.passed:,} of {model.graded:,} ({low:.1%})"
-    if low >= floor:
-        return "pass", f"{found}, which meets the minimum of {floor:.1%}."
-    if high < floor:
-        return "fail", f"{found}, below the minimum of {floor:.1%}."
-    unresolved = f"{model.outcomes.unresolved:,} unresolved replies"
-    return "inconclusive", f"{found}, and its {unresolved} could yet lift it to {floor:.1%}."
+    def levels(self) -> tuple[float, float]:
+        """Share 5% of false alarms between the tests of all cases and those of slices."""
+        return (0.04, 0.01) if any(not part.bounded for part in self.slices) else (0.05, 0.0)

@@ -4,9 +4,8 @@ from math import comb
 
 import polars as pl
 
-from evalrail.analysis.intervals import wilson
+from evalrail.analysis.rates import OPEN, PASSED, rate_of
 from evalrail.schemas.summary import (
-    UNRESOLVED,
     Consistency,
     JudgeUse,
     Latency,
@@ -15,40 +14,27 @@ from evalrail.schemas.summary import (
     Tokens,
 )
 
-PASSED = pl.col("outcome") == "pass"
-OPEN = pl.col("outcome").is_in(UNRESOLVED)
 _ANSWERED = pl.col("outcome") != "error"
 _REUSED = pl.col("reused_from").is_not_null()
 
 
 def summarise(name: str, scores: pl.DataFrame, repeats: int) -> ModelSummary:
-    """Every planned reply of a graded case counts in each denominator, whatever became of it."""
-    graded = scores.filter("graded")
-    passed, unresolved = graded.select(PASSED.sum(), open=OPEN.sum()).row(0)
-    by_judge = int((graded["passed_by"] == "judge").sum())
-    rate = upper = interval = None
-    if graded.height:
-        rate, upper = passed / graded.height, (passed + unresolved) / graded.height
-        # Repeats of a case are not independent, so the sample size is cases.
-        cases = graded.height / repeats
-        interval = wilson(rate, cases)[0], wilson(upper, cases)[1]
+    """A `cluster` column, as `with_clusters` adds it, widens the interval."""
+    rate = rate_of(scores)
+    by_judge = int((scores["passed_by"] == "judge").sum())
     return ModelSummary(
         name=name,
         total=scores.height,
-        graded=graded.height,
-        passed=passed,
-        passed_by_rules=passed - by_judge,
+        **rate.model_dump(exclude={"cases", "unresolved"}),
+        passed_by_rules=rate.passed - by_judge,
         passed_by_judge=by_judge,
-        pass_rate=rate,
-        pass_rate_upper=upper,
-        interval=interval,
         outcomes=Outcomes.model_validate(dict(scores["outcome"].value_counts().iter_rows())),
         scorers=_scorer_means(scores),
         score=scores.select(pl.col("score").mean()).item(),
         reused=scores.select(_REUSED.sum()).item(),
         cost_usd=_cost(scores.filter(_ANSWERED | pl.col("cost_usd").is_not_null())),
         tokens=_tokens(scores),
-        latency=_latency(scores),
+        latency=latency_of(scores),
         consistency=_consistency(scores, repeats) if repeats > 1 else None,
         judge=_judge_use(scores),
         provider_models=scores["provider_model"].drop_nulls().unique().sort().to_list(),
@@ -77,7 +63,7 @@ def _tokens(scores: pl.DataFrame) -> Tokens:
     return Tokens.model_validate({kind: c.sum() for kind, c in counts.items() if c.count()})
 
 
-def _latency(scores: pl.DataFrame) -> Latency:
+def latency_of(scores: pl.DataFrame) -> Latency:
     seconds = scores["latency"]
     return Latency(p50=seconds.quantile(0.5, "linear"), p95=seconds.quantile(0.95, "linear"))
 

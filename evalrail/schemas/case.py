@@ -14,6 +14,8 @@ from evalrail.schemas.keys import to_json
 from evalrail.schemas.settings import Written
 from evalrail.schemas.tables import CASES
 
+# The columns that say what a case asks, before any prompt template.
+ASKED = ["input", "messages", "history"]
 # The columns that say how a case is graded. The model under test never sees them.
 ANSWER_KEY = ["expected", "reference", "criteria", "scorers", "expect_refusal"]
 
@@ -79,6 +81,15 @@ def field(name: str) -> pl.Expr:
     number = f"([{{,]{pl.escape_regex(key)}:)({_NUMBER})"
     metadata = pl.col("metadata").str.replace_all(number, '${1}"${2}"')
     return metadata.str.json_path_match(f"$[{key}]").str.normalize("NFC").alias(name)
+
+
+def values_of(name: str) -> pl.Expr:
+    """Return the list of what a case has under a name: one text, or each that it lists."""
+    text = pl.when(field(name) != "").then(field(name))
+    item = pl.coalesce(pl.element().str.json_path_match("$"), pl.element())
+    items = text.str.extract_all(_ITEM).list.eval(item).list.unique(maintain_order=True)
+    listed = text.str.starts_with("[") & text.str.ends_with("]")
+    return pl.when(listed).then(items).otherwise(pl.concat_list(text))
 
 
 def matching(where: dict[str, list[str]]) -> pl.Expr:

@@ -117,6 +117,15 @@ class Manifest(Record):
         ]
 
 
+class Graded(Record):
+    """One model of a run: its score files, and the cases that they were graded by."""
+
+    run_id: str
+    model: str
+    cases: CaseSet
+    scores: list[str]
+
+
 class Scoring(Record):
     """One grading of a run."""
 
@@ -130,4 +139,6 @@ class Scoring(Record):
     cases: CaseSet
     # The score file of each shard, by the shard's name.
     scores: dict[str, str]
+    # The baselines that the gate had to grade again. They are no part of those runs' history.
+    baselines: list[Graded] = Field(default_factory=list)
     summary: Summary

@@ -3,24 +3,16 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from evalrail.schemas.change import Against, Finding
+from evalrail.schemas.record import Interval as Interval
+from evalrail.schemas.record import Record as Record
+from evalrail.schemas.record import Verdict as Verdict
 
 Origin = Literal["command", "schedule", "trigger", "import"]
-Verdict = Literal["pass", "fail", "inconclusive"]
-Interval = tuple[float, float]
 
 UNRESOLVED = ["error", "grading_error"]
-
-
-class Record(BaseModel):
-    """Immutable data that evalrail wrote. Fields from a later release are passed over."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        defer_build=True,
-        validate_by_name=True,
-        serialize_by_alias=True,
-    )
 
 
 class Outcomes(Record):
@@ -89,6 +81,8 @@ class ModelSummary(Record):
     interval: Interval | None = None
     outcomes: Outcomes = Field(default_factory=Outcomes)
     scorers: dict[str, float | None] = Field(default_factory=dict)
+    # BLEU and chrF over all the replies as one text, by scorer.
+    corpus: dict[str, float | None] = Field(default_factory=dict)
     score: float | None = None
     reused: int = 0
     cost_usd: float | None = None
@@ -98,6 +92,10 @@ class ModelSummary(Record):
     judge: JudgeUse | None = None
     provider_models: list[str] = Field(default_factory=list)
     dropped_params: list[str] = Field(default_factory=list)
+    baseline: Against | None = None
+    # Given beside `baseline: previous`, which by itself would miss a slow decay.
+    since_pin: Against | None = None
+    findings: list[Finding] = Field(default_factory=list)
 
 
 class Summary(Record):

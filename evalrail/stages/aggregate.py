@@ -3,52 +3,73 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from evalrail.analysis.conditions import findings, worst
+from evalrail.analysis.evidence import Baseline, Baselines, gather
+from evalrail.analysis.rates import with_clusters
+from evalrail.analysis.sides import Side
 from evalrail.analysis.summary import summarise
 from evalrail.schemas.keys import digest
 from evalrail.schemas.run import Manifest, Scoring
 from evalrail.schemas.summary import ModelSummary, Summary
-from evalrail.stages.escalate import judge_key
+from evalrail.stages.baselines import baselines_for, grading_key
 from evalrail.stages.job import Job
 from evalrail.stages.work import Work
 
 # Raise this when a change here could change a summary: it is part of the cache key.
-VERSION = 1
+VERSION = 2
 
 
 def aggregate(job: Job, run: Manifest, shards: Sequence[Work]) -> tuple[Summary, bool]:
     """Make this scoring the run's current one. Return its summary, and whether it was stored."""
-    scorings = job.store.scorings
+    scorings, cases = job.store.scorings, shards[0].cases
     files = {work.shard.name: str(work.scores) for work in shards}
-    scoring_id = digest(VERSION, files, job.suite.gate)[:10]
+    sides = {m.name: Side.of(job.store, run, m.name, cases, files) for m in run.models}
+    baselines = {name: baselines_for(job, sides, name) for name in sides}
+    chosen = [found for of_model in baselines.values() for found in of_model]
+    against = [(b.side.graded, b.regraded) if isinstance(b, Baseline) else b for b in chosen]
+    scoring_id = digest(VERSION, files, job.suite.gate, against)[:10]
     cached = (scoring := scorings.find(run.run_id, scoring_id)) is not None
     if scoring is None:
         scoring = Scoring(
             scoring_id=scoring_id,
             created_at=datetime.now(UTC),
-            grading=digest(job.suite.rules_key(), job.suite.allow_truncated, judge_key(job)),
+            grading=grading_key(job),
             settings=job.suite.record(),
-            cases=shards[0].cases,
+            cases=cases,
             scores=dict(sorted(files.items())),
-            summary=_summary(job, run, shards, scoring_id),
+            baselines=[b.side.graded for b in chosen if isinstance(b, Baseline) and b.regraded],
+            summary=_summary(run, _models(job, sides, baselines), shards, scoring_id),
         )
         scorings.write(scoring)
     scorings.make_current(run.run_id, scoring_id)
     return scoring.summary, cached
 
 
-def _summary(job: Job, run: Manifest, shards: Sequence[Work], scoring_id: str) -> Summary:
-    models = []
-    for model in run.models:
-        files = [str(work.scores) for work in shards if work.shard.model == model.name]
-        models.append(summarise(model.name, job.store.scorings.scores(files), run.repeats))
-    gate, reason = job.suite.gate.decide(models)
+def _models(
+    job: Job, sides: dict[str, Side], baselines: dict[str, Baselines]
+) -> list[ModelSummary]:
+    gate, evidence = job.suite.gate, []
+    for name, side in sides.items():
+        scores = with_clusters(side.scores, side.metadata)
+        model = summarise(name, scores, side.run.repeats)
+        evidence.append(gather(gate, model, side, scores, baselines[name]))
+    return [
+        of_model.model.model_copy(update={"findings": found})
+        for of_model, found in zip(evidence, findings(gate, evidence), strict=True)
+    ]
+
+
+def _summary(
+    run: Manifest, models: list[ModelSummary], shards: Sequence[Work], scoring_id: str
+) -> Summary:
+    deciding = worst([finding for model in models for finding in model.findings])
     complete = not any(model.outcomes.unresolved for model in models)
     stopped = [] if complete else [reason for work in shards for reason in work.stopped]
     return run.ungraded().model_copy(
         update={
             "status": "complete" if complete else "incomplete",
-            "gate": gate,
-            "gate_reason": reason,
+            "gate": deciding and deciding.verdict,
+            "gate_reason": deciding and deciding.reason,
             "scoring_id": scoring_id,
             "models": models,
             "stopped": list(dict.fromkeys(stopped)),

@@ -6,12 +6,10 @@ import polars as pl
 
 from evalrail.cases import Cases, read_cases
 from evalrail.errors import InputError, NotFoundError
-from evalrail.schemas.case import ANSWER_KEY, field
+from evalrail.schemas.case import ASKED, field
 from evalrail.schemas.run import CaseSet, Manifest
 from evalrail.stages.job import Job
 from evalrail.stages.validation import Validator, frozen_cases
-
-_ASKED = ["input", "messages", "history"]
 
 
 @dataclass(frozen=True)
@@ -41,11 +39,10 @@ class Corrections:
 
     def _correct(self, run: Manifest) -> Corrected:
         frame, notes = frozen_cases(self._job, run).frame, []
-        names = frozenset(name for model in run.models for name in model.reads or ())
-        if isinstance(dataset := self._dataset(names), str):
+        if isinstance(dataset := self._dataset(_read_by(run)), str):
             notes.append(dataset)
         elif dataset:
-            frame, changed = _merge(frame, dataset.frame, names)
+            frame, changed = merge(frame, dataset.frame, run)
             if changed:
                 shown = ", ".join(f'"{name}"' for name in changed[:5]) + ", ..." * (
                     len(changed) > 5
@@ -64,24 +61,32 @@ class Corrections:
         """Return the suite's cases, or a note that says why there are none."""
         if (dataset := self._job.suite.dataset) and names not in self._datasets:
             try:
-                self._datasets[names] = read_cases(dataset, templated=names)
+                self._datasets[names] = _unique(read_cases(dataset, templated=names))
             except NotFoundError as error:
                 self._datasets[names] = f"The stored answers were used. {error}"
         return self._datasets.get(names)
 
 
-def _merge(
-    frozen: pl.DataFrame, current: pl.DataFrame, names: frozenset[str]
+def merge(
+    frozen: pl.DataFrame, current: pl.DataFrame, run: Manifest
 ) -> tuple[pl.DataFrame, list[str]]:
-    """Return the corrected cases, and the ids of those whose input has changed."""
-    seen = {*_ASKED, *names} - {"id", "metadata"}
+    """Return a run's cases with the current answers, and the ids of those whose input changed."""
+    seen = {*ASKED, *_read_by(run)} - {"id", "metadata"}
     asked = pl.struct(field(name) for name in sorted(seen)).alias("asked")
-    if (twice := current.filter(pl.col("id").is_duplicated())).height:
+    paired = current.with_columns(asked).join(frozen.select("id", was=asked), "id")
+    same = pl.col("asked").eq_missing(pl.col("was"))
+    fixes = paired.filter(same).select(pl.col(frozen.columns).exclude(ASKED))
+    changed = paired.filter(~same)["id"].sort().to_list()
+    return frozen.update(fixes, "id", include_nulls=True, maintain_order="left"), changed
+
+
+def _read_by(run: Manifest) -> frozenset[str]:
+    return frozenset(name for model in run.models for name in model.reads or ())
+
+
+def _unique(cases: Cases) -> Cases:
+    if (twice := cases.frame.filter(pl.col("id").is_duplicated())).height:
         case = twice.row(-1, named=True)
         place = f"{case['source']}, line {case['line']}"
         raise InputError(f'{place}: the id "{case["id"]}" is given twice. Ids must be unique.')
-    paired = current.with_columns(asked).join(frozen.select("id", was=asked), "id")
-    same = pl.col("asked").eq_missing(pl.col("was"))
-    fixes = paired.filter(same).select("id", *ANSWER_KEY, "context", "metadata", "source", "line")
-    changed = paired.filter(~same)["id"].sort().to_list()
-    return frozen.update(fixes, "id", include_nulls=True, maintain_order="left"), changed
+    return cases

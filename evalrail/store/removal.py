@@ -25,7 +25,9 @@ def _needed(store: "Store", parts: set[str]) -> set[str]:
     """Return the case files that any kept run or scoring refers to."""
 
     def of(run_id: str) -> list[str]:
-        records = [store.runs.find(run_id), *store.scorings.all(run_id)]
+        scorings = store.scorings.all(run_id)
+        baselines = [baseline for scoring in scorings for baseline in scoring.baselines]
+        records = [store.runs.find(run_id), *scorings, *baselines]
         return [part for record in records if record for part in record.cases.parts]
 
     try:

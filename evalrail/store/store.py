@@ -9,6 +9,7 @@ from evalrail.schemas.summary import Record
 from evalrail.store.cases import CaseFiles
 from evalrail.store.codec import read_record, write_record
 from evalrail.store.objects import open_objects
+from evalrail.store.pins import PinFiles
 from evalrail.store.replies import ReplyFiles
 from evalrail.store.reuse import ReuseIndex
 from evalrail.store.runs import RunFiles
@@ -31,6 +32,7 @@ class Store:
         self.runs = RunFiles(self.objects)
         self.replies = ReplyFiles(self.objects)
         self.reuse = ReuseIndex(self.objects)
+        self.pins = PinFiles(self.objects)
         self.scorings = ScoringFiles(self.objects)
 
     def find(self, name: str) -> tuple[Manifest, Scoring | None]:

@@ -1,0 +1,101 @@
+"""Which run and model a name stands for: RUN, RUN:MODEL, `pinned` or `previous`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from evalrail.errors import DamagedError, InputError, NotFoundError, suggest
+from evalrail.schemas.run import Manifest, Scoring
+from evalrail.schemas.summary import Summary
+from evalrail.store import Store
+
+# A few errors in a large run leave it a fair baseline. An outage does not.
+MOST_UNRESOLVED = 0.01
+# How many earlier runs are searched for a model's own name before another model will do.
+SEARCHED = 20
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A run under a scoring, and the models of it that are meant."""
+
+    run: Manifest
+    scoring: Scoring | None
+    models: list[str]
+
+    def model_for(self, name: str) -> str:
+        """A model is compared with its namesake, and one with a new name with the first."""
+        return name if name in self.models else self.models[0]
+
+
+def named(store: Store, name: str) -> Choice:
+    """Find RUN, RUN@SCORING or either with :MODEL. A model's name may hold colons."""
+    run_name, _, model = name.partition(":")
+    run, scoring = store.find(run_name)
+    models = [record.name for record in run.models]
+    if model and model not in models:
+        raise NotFoundError(f'Run {run.run_id} has no model "{model}". {suggest(model, models)}')
+    return Choice(run, scoring, [model] if model else models)
+
+
+def graded(choice: Choice) -> Scoring:
+    if not choice.scoring:
+        run_id = choice.run.run_id
+        raise InputError(f"Run {run_id} was never graded. `evalrail resume {run_id}` finishes it.")
+    return choice.scoring
+
+
+def baseline_of(store: Store, name: str, run: Manifest, model: str) -> Choice:
+    """Raise NotFoundError, with how to mend it, if a run's model has no such baseline."""
+    if name == "pinned":
+        choice = next(_pinned(store, run, model), None)
+        lack = f"nothing is pinned for {run.suite}, and `evalrail pin {run.run_id}` pins this run."
+    elif name == "previous":
+        choice = _previous(store, run, model)
+        lack = (
+            f"{run.suite} has no earlier full run that did not fail its gate, so run it again, "
+            f"or use `baseline: pinned` and `evalrail pin {run.run_id}`."
+        )
+    else:
+        return named(store, name)
+    if choice is None:
+        raise NotFoundError(lack)
+    return choice
+
+
+def is_full(summary: Summary) -> bool:
+    return not summary.partial and all(
+        model.outcomes.unresolved <= MOST_UNRESOLVED * model.total for model in summary.models
+    )
+
+
+def _pinned(store: Store, run: Manifest, model: str) -> Iterator[Choice]:
+    """Pinning a later run leaves an older one with the baseline that it had."""
+    pins = store.pins.history(run.suite)
+    ranked = sorted(pins, key=lambda p: (p.run_started_at > run.started_at, model not in p.models))
+    for pin in ranked:
+        if pinned := store.runs.find(pin.run_id):
+            yield Choice(pinned, store.scorings.current(pin.run_id), pin.models)
+
+
+def _previous(store: Store, run: Manifest, model: str) -> Choice | None:
+    scorings = _sound(store, run)
+    if not (last := next(scorings, None)):
+        return None
+    recent = chain([last], islice(scorings, SEARCHED - 1))
+    scoring = next((s for s in recent if model in _names(s.summary)), last)
+    return Choice(store.runs.get(scoring.summary.run_id), scoring, list(_names(scoring.summary)))
+
+
+def _sound(store: Store, run: Manifest) -> Iterator[Scoring]:
+    for run_id in store.runs.ids(run.suite, before=run.started_at):
+        with suppress(DamagedError):
+            if scoring := store.scorings.current(run_id):
+                summary = scoring.summary
+                if summary.origin == run.origin and summary.gate != "fail" and is_full(summary):
+                    yield scoring
+
+
+def _names(summary: Summary) -> Sequence[str]:
+    return [model.name for model in summary.models]

@@ -1,0 +1,87 @@
+"""Results by the values of a metadata column."""
+
+from collections.abc import Iterator, Sequence
+
+import orjson
+import polars as pl
+
+from evalrail.analysis.pairs import change_of
+from evalrail.analysis.rates import rate_of, with_clusters
+from evalrail.analysis.sides import Side
+from evalrail.analysis.significance import benjamini_hochberg
+from evalrail.errors import InputError, NotFoundError, suggest
+from evalrail.schemas.case import values_of
+from evalrail.schemas.change import Slice
+from evalrail.schemas.comparison import SliceChange
+
+MOST_VALUES = 1000
+# Unasked, a comparison slices by the columns that have no more values than this.
+FEW_VALUES = 20
+SAMPLE = 1000
+
+
+def slices_of(side: Side, column: str) -> list[Slice]:
+    scores = with_clusters(side.scores.select("case_id", "outcome", "graded"), side.metadata)
+    return [
+        Slice(**dict(rate_of(some)), model=side.graded.model, column=column, value=value)
+        for value, some in _split(scores, side.metadata, column)
+    ]
+
+
+def slice_changes(
+    pairs: pl.DataFrame, cases: pl.DataFrame, columns: Sequence[str] | None
+) -> list[SliceChange]:
+    found = [
+        (column, value, change)
+        for column in (_labels(cases) if columns is None else columns)
+        for value, some in _split(pairs, cases, column)
+        if (change := change_of(some)).paired
+    ]
+    adjusted = benjamini_hochberg([change.p_value or 0 for *_, change in found]) if found else []
+    return [
+        SliceChange(**dict(change), column=column, value=value, q_value=q)
+        for (column, value, change), q in zip(found, adjusted, strict=True)
+    ]
+
+
+def _split(
+    rows: pl.DataFrame, cases: pl.DataFrame, column: str
+) -> Iterator[tuple[str | None, pl.DataFrame]]:
+    """A case that lists several values is in the slice of each."""
+    values = _values(cases, column)
+    if not values["value"].count():
+        hint = suggest(column, _columns(_sample(cases))) or "They have no metadata."
+        raise NotFoundError(f'The cases have no metadata column "{column}". {hint}')
+    if (count := values["value"].n_unique()) > MOST_VALUES:
+        raise InputError(
+            f'"{column}" has {count:,} values, and results are shown by {MOST_VALUES:,} at most. '
+            "Name a coarser column, or group it with `evalrail sql`."
+        )
+    rows = rows.join(values, "case_id", maintain_order="left")
+    by_number = pl.col("value").cast(pl.Float64, strict=False)
+    for some in rows.sort(by_number, "value", nulls_last=True).partition_by("value"):
+        yield some["value"][0], some
+
+
+def _values(cases: pl.DataFrame, column: str) -> pl.DataFrame:
+    kinds = cases.select(pl.col("metadata").unique()).with_columns(value=values_of(column))
+    rows = cases.select("metadata", case_id="id").join(kinds, "metadata", nulls_equal=True)
+    return rows.select("case_id", "value").explode("value")
+
+
+def _sample(cases: pl.DataFrame) -> pl.DataFrame:
+    return cases.sample(min(SAMPLE, cases.height), seed=0)
+
+
+def _columns(cases: pl.DataFrame) -> list[str]:
+    return sorted({name for row in cases["metadata"].drop_nulls() for name in orjson.loads(row)})
+
+
+def _labels(cases: pl.DataFrame) -> Iterator[str]:
+    """Yield the columns that sort cases into a few kinds, as ids and free text do not."""
+    sample = _sample(cases)
+    for column in _columns(sample):
+        values = _values(sample, column)["value"]
+        few = 1 < values.n_unique() <= min(FEW_VALUES, sample.height / 2)
+        if few and values.count() and column != "cluster":
+            yield column

@@ -1,0 +1,45 @@
+"""Changes in plain words, for gates and comparisons."""
+
+import polars as pl
+
+from evalrail.schemas.change import Change
+
+_CAUSES = {"truncated": "cut off by the token limit", "refused": "refused", "empty": "empty"}
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
+
+
+def points(difference: float) -> str:
+    return f"{abs(difference) * 100:.{2 if 0 < abs(difference) < 0.001 else 1}f} points"
+
+
+def signed(difference: float) -> str:
+    return f"{difference * 100:+.1f}"
+
+
+def chance(p_value: float) -> str:
+    return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.2g}"
+
+
+def moved(change: Change) -> str:
+    """As in `fell 10.0 points, from 90.0% to 80.0%`."""
+    if not change.difference:
+        return f"held at {change.after:.1%}"
+    way = "fell" if change.difference < 0 else "rose"
+    return f"{way} {points(change.difference)}, from {change.before:.1%} to {change.after:.1%}"
+
+
+def flips(change: Change) -> str:
+    paired = counted(change.paired, "case")
+    return f"{change.regressed:,} of {paired} regressed, {change.improved:,} improved"
+
+
+def causes(regressed: pl.DataFrame) -> str:
+    """Return a clause on the regressions that were no wrong answer, or nothing."""
+    counts = dict(regressed["outcome"].value_counts().iter_rows())
+    found = [
+        f"{counts[kind]:,} the reply was {_CAUSES[kind]}" for kind in _CAUSES if kind in counts
+    ]
+    return f"; among the regressions, in {' and in '.join(found)}" if found else ""

@@ -1,0 +1,103 @@
+"""Comparing stored runs, and choosing a baseline. Nothing here loads Prefect."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from evalrail.analysis import baselines
+from evalrail.analysis.baselines import Choice
+from evalrail.analysis.comparison import comparison
+from evalrail.analysis.rates import Basis
+from evalrail.errors import InputError, NotFoundError
+from evalrail.schemas.comparison import Comparison
+from evalrail.schemas.pin import Pin
+from evalrail.store import Store
+
+
+def compare(
+    baseline: str,
+    candidate: str = "latest",
+    *,
+    store: str | Path | None = None,
+    by: str | Sequence[str] | None = None,
+    rate: Basis = "judged",
+    as_graded: bool = False,
+    limit: int | None = 1000,
+) -> Comparison:
+    """Pair two runs, or two models of one run, case by case. Each is RUN or RUN:MODEL.
+
+    `baseline` may also be `pinned` or `previous`. `by` names the metadata columns to slice by,
+    and defaults to those with few values. `limit` bounds how many regressed and improved cases
+    come with their replies. Runs that were graded differently are refused, unless `as_graded`.
+    """
+    if rate not in ("judged", "rules"):
+        raise InputError(f'There is no rate "{rate}" to compare. Choose judged or rules.')
+    opened = Store(store)
+    new = baselines.named(opened, candidate)
+    if baseline in ("pinned", "previous"):
+        try:
+            old = baselines.baseline_of(opened, baseline, new.run, _only(new))
+        except NotFoundError as error:
+            raise NotFoundError(f"There is no baseline: {error}") from None
+        old = replace(old, models=[old.model_for(_only(new))])
+    else:
+        old, new = _one_model_each(baselines.named(opened, baseline), new)
+    columns = [by] if isinstance(by, str) else by
+    return comparison(opened, old, new, by=columns, basis=rate, as_graded=as_graded, limit=limit)
+
+
+def pin(
+    run: str = "latest",
+    *,
+    store: str | Path | None = None,
+    force: bool = False,
+    remove: bool = False,
+) -> Pin:
+    """Make RUN, or RUN:MODEL, the baseline of its suite for its models.
+
+    A partial or unfinished run is refused, unless `force`. `remove` takes the pin back, and leaves
+    those models with none.
+    """
+    opened = Store(store)
+    choice = baselines.named(opened, run)
+    run_id, models = choice.run.run_id, choice.models
+    if remove:
+        pinned = {p.models[0] for p in opened.pins.current(choice.run.suite) if p.run_id == run_id}
+        if not (models := [model for model in models if model in pinned]):
+            raise NotFoundError(f"{run} is not pinned. `evalrail pin --list` shows what is.")
+    elif not (baselines.is_full(baselines.graded(choice).summary) or force):
+        lack = "is partial" if choice.run.partial else "has unresolved replies"
+        raise InputError(
+            f"Run {run_id} {lack}, so a gate could miss a regression in what it lacks. "
+            "Pin a full run, or give --force."
+        )
+    opened.check_writable()
+    return opened.pins.add(choice.run, models, remove)
+
+
+def list_pins(suite: str | None = None, *, store: str | Path | None = None) -> list[Pin]:
+    """Return the pin of each model, of one suite or of all."""
+    return Store(store).pins.current(suite)
+
+
+def _one_model_each(old: Choice, new: Choice) -> tuple[Choice, Choice]:
+    """Take the models that are plainly meant, and raise InputError if there is a doubt."""
+    if (old.run, old.scoring) == (new.run, new.scoring) and len(old.run.models) == 2:
+        names = [model.name for model in old.run.models]
+        named = old.models == names[1:] or new.models == names[:1]
+        first, second = reversed(names) if named else names
+        if len(old.models) + len(new.models) > 2:
+            return replace(old, models=[first]), replace(new, models=[second])
+    if len(shared := [name for name in old.models if name in new.models]) == 1:
+        return replace(old, models=shared), replace(new, models=shared)
+    return replace(old, models=[_only(old)]), replace(new, models=[_only(new)])
+
+
+def _only(choice: Choice) -> str:
+    if len(choice.models) > 1:
+        run_id = choice.run.run_id
+        raise InputError(
+            f"Run {run_id} has several models: {', '.join(choice.models)}. "
+            f"Name one, as in {run_id}:{choice.models[0]}."
+        )
+    return choice.models[0]

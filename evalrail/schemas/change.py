@@ -1,0 +1,70 @@
+"""Pass rates of some cases, and how they changed between two runs."""
+
+from pydantic import Field
+
+from evalrail.schemas.record import Interval, Record, Verdict
+
+
+class Rate(Record):
+    """With unresolved replies `pass_rate` is a lower bound, and `interval` spans both bounds."""
+
+    cases: int = 0
+    graded: int = 0
+    passed: int = 0
+    unresolved: int = 0
+    pass_rate: float | None = None
+    pass_rate_upper: float | None = None
+    interval: Interval | None = None
+
+
+class Slice(Rate):
+    """One model's result on the cases whose `column` has a `value`, or with null, has none."""
+
+    model: str
+    column: str
+    value: str | None
+
+
+class Change(Record):
+    """The pass rate of the `paired` cases. Those with an `unresolved` reply are left out."""
+
+    paired: int = 0
+    regressed: int = 0
+    improved: int = 0
+    unresolved: int = 0
+    before: float | None = None
+    after: float | None = None
+    difference: float | None = None
+    interval: Interval | None = None
+    # One-sided: how often chance alone gives such a drop, and such a rise.
+    p_value: float | None = None
+    p_value_of_rise: float | None = None
+    # The smallest drop that would be found significant four times in five.
+    detectable: float | None = None
+
+
+class Regression(Record):
+    """A case that did worse. `before` and `after` are the shares of its repeats that passed."""
+
+    case_id: str
+    input: str | None
+    before: float
+    after: float
+    outcome: str
+
+
+class Against(Change):
+    """A model's change from the run and model that its gate took as the baseline."""
+
+    run_id: str
+    model: str
+    # Whether the baseline had been graded otherwise, and was graded again for this.
+    regraded: bool = False
+    worst: list[Regression] = Field(default_factory=list)
+
+
+class Finding(Record):
+    """What one condition of a gate found, in one sentence."""
+
+    verdict: Verdict
+    reason: str
