@@ -32,6 +32,14 @@ class OrchestrationError(EvalrailError):
     """Prefect, or the cluster behind it, could not be reached or started."""
 
 
+class QueueFullError(EvalrailError):
+    """The service has as many runs queued as its config allows."""
+
+
+class ProviderError(EvalrailError):
+    """A provider did not answer something that had to come before a run."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the nearest known word, or else lists them."""
     known = sorted(known)

@@ -3,6 +3,7 @@
 It is the app that Prefect itself would start, on the same database. Starting it here spares the
 caller seconds of importing the server's code, lets it have a password, and ends it with its
 parent: it prints its port when it is ready, and stops when its standard input closes.
+Given a port as its argument, it is the whole server, with the scheduler that `serve` needs.
 """
 
 import asyncio
@@ -19,9 +20,9 @@ async def serve() -> None:
     from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings
 
-    app = create_app(ephemeral=True, final=True)
+    app = create_app(ephemeral=not sys.argv[1:], final=True)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=3))
-    listening = socket.create_server(("127.0.0.1", 0))
+    listening = socket.create_server(("127.0.0.1", int(sys.argv[1]) if sys.argv[1:] else 0))
     # Two servers that migrate one new database at the same moment would both fail.
     with FileLock(get_current_settings().home / "evalrail-start.lock"):
         serving = asyncio.create_task(server.serve([listening]))

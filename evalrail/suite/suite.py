@@ -63,14 +63,13 @@ class Grading(Rules):
         `overrides` map dotted keys to values, or are `KEY=VALUE` texts. `models` picks the
         suite's models by name; any other name is a LiteLLM model to run in their place.
         """
-        path = Path(path).expanduser()
-        path = path / "suite.yaml" if path.is_dir() else path
+        path = suite_file(Path(path).expanduser())
         if isinstance(overrides, Mapping):
             overrides = [f"{key}={to_json(value)}" for key, value in overrides.items()]
         overrides, models = as_list(overrides), as_list(models)
         written = read_document(path, overrides)
-        use_dotenv(folder := path.absolute().parent)
-        written.setdefault("name", folder.resolve().name if path.stem == "suite" else path.stem)
+        use_dotenv(path.absolute().parent)
+        written.setdefault("name", default_name(path))
         if models:
             written["models"] = _pick(as_list(written.get("models") or []), models)
         unused = Suite.model_fields.keys() - cls.model_fields.keys()
@@ -137,6 +136,14 @@ class Suite(Grading):
             )
             for model in self.models
         }
+
+
+def suite_file(path: Path) -> Path:
+    return path / "suite.yaml" if path.is_dir() else path
+
+
+def default_name(file: Path) -> str:
+    return file.absolute().parent.resolve().name if file.stem == "suite" else file.stem
 
 
 def _pick(entries: list[Any], names: Sequence[str]) -> list[Any]:

@@ -15,17 +15,17 @@ _VARIABLE = re.compile(r"\$(?P<literal>\$)?\{(?P<name>[A-Za-z_]\w*)(?::-(?P<defa
 _from_dotenv: dict[str, str] = {}
 
 
-def use_dotenv(folder: Path) -> None:
+def use_dotenv(folder: Path | None) -> None:
     """Put a folder's `.env` into the environment, where LiteLLM and users' code look for keys.
 
     The real environment wins. Another suite's file is withdrawn first, or in a notebook its keys
-    would go to this suite's endpoints.
+    would go to this suite's endpoints. With no folder, that is all that happens.
     """
     for name, value in _from_dotenv.items():
         if os.environ.get(name) == value:
             del os.environ[name]
     _from_dotenv.clear()
-    if (path := folder / ".env").is_file():
+    if folder and (path := folder / ".env").is_file():
         from dotenv import dotenv_values
 
         for name, given in dotenv_values(stream=io.StringIO(read_text(path))).items():
