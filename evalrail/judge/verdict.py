@@ -1,58 +1,64 @@
 """Reading a verdict from what the judge wrote. There is never a default."""
 
 import json
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 _decoder = json.JSONDecoder(strict=False)
+_OPENING = re.compile(r'\{\s*"')
 
 # Each opening brace costs a parse, so text that is nothing but braces is not searched to its end.
 MOST_BRACES = 2000
 
 
-class Verdict(BaseModel):
-    reason: str = ""
-    passed: bool
+class Reasoned(BaseModel):
+    """An answer of the judge's. Its other fields are what it decided."""
+
+    reason: str | None = None
 
 
-def read_verdict(text: str | None, finish_reason: str | None, graded: str) -> Verdict:
-    """Find the verdict among any preamble or code fence. Raises ValueError if there is none.
+R = TypeVar("R", bound=Reasoned)
 
-    A pass that also stands in the graded reply is a quotation, and does not count.
+
+def find_verdict(
+    read: Callable[[Any], R], key: str, text: str | None, finish_reason: str | None, graded: str
+) -> R:
+    """Find the verdict among any preamble or code fence. Raises ValueError if there is not one.
+
+    `read` raises ValueError for an object that is no verdict, and `key` is the deciding key.
+    A verdict that also stands in the `graded` text is a quotation, and does not count.
     """
     if finish_reason == "length":
         raise ValueError("the judge was cut off. Raise max_tokens in its params")
-    verdicts = list(_verdicts((text or "").rpartition("</think>")[2]))
-    if "passed" in graded:
-        quoted = [verdict for verdict in _verdicts(graded, nested=True) if verdict.passed]
-        verdicts = [verdict for verdict in verdicts if verdict not in quoted]
-    if len({verdict.passed for verdict in verdicts}) != 1:
-        raise ValueError(f"the judge gave {'two verdicts' if verdicts else 'no readable verdict'}")
-    return verdicts[-1]
+    text = (text or "").rpartition("</think>")[2]
+    found = list(_verdicts(read, text, nested=False))
+    quoted = [verdict for verdict, _ in _verdicts(read, graded, nested=True)]
+    own = [verdict for verdict, written in found if verdict not in quoted and written not in graded]
+    if not own:
+        raise ValueError("the judge gave no readable verdict")
+    # Quoted without escapes, a reply can end the judge's object early. The judge's own decision
+    # is then left over after it.
+    left_over = f'"{key}"' in graded and f'"{key}"' in text.rpartition(found[-1][1])[2]
+    decided = [verdict.model_dump(exclude={"reason"}) for verdict in own]
+    if left_over or any(decision != decided[0] for decision in decided):
+        raise ValueError("the judge gave two verdicts")
+    return own[-1]
 
 
-def _verdicts(text: str, nested: bool = False) -> Iterator[Verdict]:
-    for found in _objects(text, nested):
-        try:
-            yield Verdict.model_validate(found)
-        except ValidationError:
-            continue
-
-
-def _objects(text: str, nested: bool) -> Iterator[Any]:
+def _verdicts(read: Callable[[Any], R], text: str, nested: bool) -> Iterator[tuple[R, str]]:
     position = 0
     for _ in range(MOST_BRACES):
-        if (start := text.find("{", position)) < 0:
+        if not (opening := _OPENING.search(text, position)):
             return
-        position = start + 1
+        position = (start := opening.start()) + 1
         try:
             found, end = _decoder.raw_decode(text, start)
+            position = position if nested else end
+            yield read(found), text[start:end]
         except (ValueError, RecursionError):
             continue
-        yield found
-        if not nested:
-            position = end
     if not nested:
         raise ValueError("the judge gave no readable verdict")

@@ -6,6 +6,7 @@ import orjson
 import polars as pl
 
 from evalrail.errors import MissingKeyError
+from evalrail.judge.judge import unanswered
 from evalrail.models.source import Source
 from evalrail.models.tokens import count_request_tokens
 from evalrail.schemas.estimate import Check, Estimate
@@ -38,11 +39,7 @@ def check(plan: Plan) -> Check:
     judge = None
     if suite.judge and job.judge:
         # At worst every reply fails the rules, and is as long as its model allows.
-        blank = sample.with_columns(
-            text=pl.lit(""),
-            tool_calls=pl.lit(None, pl.String),
-            retrieved=pl.lit(None, pl.List(pl.String)),
-        )
+        blank = unanswered(sample)
         longest = [source.most_output or 0 for source in job.sources.values()]
         replies = sum(longest) / len(longest)
         judge = _estimate(job.judge, count * len(models), suite.judge.prompts(blank), replies)

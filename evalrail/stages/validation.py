@@ -23,7 +23,7 @@ class Validator:
         self._key = validation_key(self.named.hash, self._dataset)
         self._lacking = suite.lacking(frame)
         if suite.judge:
-            stranded = pl.when(~suite.has_rule() & ~suite.judge.can_grade())
+            stranded = pl.when(suite.judge.needed(suite.has_rule()) & ~suite.judge.can_grade())
             reasons = pl.coalesce(self._lacking, stranded.then(pl.lit(_UNGRADEABLE)))
             self._lacking = frame.select(reasons).to_series()
         # What the scorers need is no part of the key, so that changing one validates nothing anew.
@@ -34,8 +34,8 @@ class Validator:
         """Raise InputError with every problem of the cases, or of the judge's criteria for them."""
         suite = self._job.suite
         passed = self.stored or validate(self._cases, self._dataset, self._lacking)
-        if suite.judge and suite.judge.criteria:
-            suite.judge.criteria_for(self._cases.frame)
+        if suite.judge:
+            suite.judge.rehearse(self._cases.frame)
         if remember and not self.stored:
             self._job.store.cases.write_validation(self._key, passed)
         warnings = list(dict.fromkeys([*self._cases.warnings, *passed.warnings]))
