@@ -52,6 +52,7 @@ def _models(
     for name, side in sides.items():
         scores = with_clusters(side.scores, side.metadata)
         model = summarise(name, scores, side.run.repeats)
+        model = model.model_copy(update={"corpus": job.suite.corpus_scores(scores["scorers"])})
         evidence.append(gather(gate, model, side, scores, baselines[name]))
     return [
         of_model.model.model_copy(update={"findings": found})
