@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evalrail.api.comparing import compare, pin
+    from evalrail.api.querying import sql
     from evalrail.api.reading import Run, list_runs, load_run
     from evalrail.api.rescoring import rescore
     from evalrail.api.running import check, resume, run
@@ -27,6 +28,7 @@ _HOMES = {
     "rescore": "api.rescoring",
     "resume": "api.running",
     "run": "api.running",
+    "sql": "api.querying",
 }
 
 __all__ = [
@@ -43,6 +45,7 @@ __all__ = [
     "rescore",
     "resume",
     "run",
+    "sql",
 ]
 
 

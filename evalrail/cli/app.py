@@ -2,7 +2,7 @@
 
 import typer
 
-from evalrail.cli import reading, rescoring, running, starting
+from evalrail.cli import deleting, importing, querying, reading, rescoring, running, starting
 
 app = typer.Typer(
     help="Tell whether a model, prompt or agent got better or worse.",
@@ -22,8 +22,13 @@ for command in (
     rescoring.rescore,
     reading.runs,
     reading.show,
+    querying.sql,
+    querying.export,
+    deleting.delete,
+    deleting.prune,
 ):
     app.command()(command)
+app.command("import")(importing.import_logs)
 
 
 def _print_version(asked: bool) -> None:

@@ -29,7 +29,8 @@ def runs(
     grid.columns[0].no_wrap = True
     for summary in summaries:
         state = [summary.gate, summary.status == "incomplete" and "incomplete"]
-        state += [summary.partial and "partial", *summary.tags]
+        state += [summary.partial and "partial", summary.origin == "import" and "imported"]
+        state += summary.tags
         grid.add_row(
             summary.run_id,
             f"{summary.started_at:%Y-%m-%d %H:%M}",
@@ -39,6 +40,8 @@ def runs(
             "\n".join(map(pass_rate, summary.models)),
         )
     show_table(grid)
+    for note in (note for summary in summaries if not summary.scoring_id for note in summary.notes):
+        say(note, "yellow", stderr=True)
 
 
 def show(

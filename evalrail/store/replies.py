@@ -58,6 +58,10 @@ class ReplyFiles:
         rows = rows.filter(pl.col("reused_from").is_null())
         return rows.unique([*PLANNED, "request_key", "finished_at"]).select(columns)
 
+    def write(self, log: str, rows: pl.DataFrame) -> None:
+        """Add a part whose rows are also held elsewhere, so that failing loses nothing."""
+        self._objects.put(f"{log}{unique_name()}.parquet", encode_table(REPLIES, rows))
+
     def append(self, log: str, rows: pl.DataFrame) -> None:
         """Add a part. While the store is down it waits on this machine for `recover`."""
         key, data = f"{log}{unique_name()}.parquet", encode_table(REPLIES, rows)
@@ -81,9 +85,8 @@ class ReplyFiles:
         best, rest = _ranked(rows)
         if rest.height:
             run = "/".join(log.split("/")[:2])
-            key = f"{run}/superseded/{unique_name()}.parquet"
-            self._objects.put(key, encode_table(REPLIES, rest))
-        self._objects.put(f"{log}{unique_name()}.parquet", encode_table(REPLIES, best))
+            self.write(f"{run}/superseded/", rest)
+        self.write(log, best)
         # Readers cope with leftover parts, so credentials that cannot delete still work.
         with suppress(StoreError):
             self._objects.delete(files)

@@ -1,0 +1,77 @@
+"""Removing runs from a store. Nothing here asks first: the commands do."""
+
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+
+from pydantic import Field
+
+from evalrail.api.moments import moment
+from evalrail.errors import InputError
+from evalrail.schemas.summary import Record
+from evalrail.store import Store
+from evalrail.store.removal import erase
+
+
+class Removal(Record):
+    """The runs that were deleted, or on a dry run would be."""
+
+    store: str
+    deleted: list[str]
+    # Runs that were old enough to be pruned, but are pinned.
+    kept: list[str] = Field(default_factory=list)
+    # Runs whose deletion had been interrupted. Every deletion finishes theirs.
+    finished: list[str] = Field(default_factory=list)
+    dry_run: bool = False
+
+
+def delete(
+    runs: str | Sequence[str] = (), *, store: str | Path | None = None, dry_run: bool = False
+) -> Removal:
+    """Delete runs for good, with their replies, scorings and labels. A pinned one is refused."""
+    opened = _opened(store)
+    unfinished = opened.runs.deleted()
+    names = [runs] if isinstance(runs, str) else runs
+    run_ids = list(dict.fromkeys(opened.runs.identify(n) for n in names if n not in unfinished))
+    _refuse_pinned(opened, run_ids)
+    if not dry_run and (run_ids or unfinished):
+        opened.runs.write_tombstones(run_ids)
+        try:
+            # A run can no longer be pinned now, but it may have been a moment ago.
+            _refuse_pinned(opened, run_ids)
+        except InputError:
+            opened.runs.lift_tombstones(run_ids)
+            raise
+        erase(opened, {*run_ids, *unfinished})
+    return Removal(
+        store=opened.location, deleted=run_ids, finished=sorted(unfinished), dry_run=dry_run
+    )
+
+
+def prune(
+    before: str | date,
+    *,
+    suite: str | None = None,
+    store: str | Path | None = None,
+    dry_run: bool = False,
+) -> Removal:
+    """Delete the runs that started before a date, a time or an age such as "90d", unless pinned."""
+    opened = _opened(store)
+    old = list(opened.runs.ids(suite, before=moment(before, "--before")))
+    pinned = opened.pins.run_ids()
+    removal = delete([run for run in old if run not in pinned], store=store, dry_run=dry_run)
+    return removal.model_copy(update={"kept": [run for run in old if run in pinned]})
+
+
+def _opened(store: str | Path | None) -> Store:
+    opened = Store(store)
+    opened.check_readable()
+    return opened
+
+
+def _refuse_pinned(store: Store, run_ids: list[str]) -> None:
+    if pinned := sorted(store.pins.run_ids().intersection(run_ids)):
+        raise InputError(
+            f"Run {pinned[0]} is pinned as a baseline, so nothing was deleted. Pin another run "
+            f"in its place, or take the pin back with `evalrail pin {pinned[0]} --remove`."
+        )

@@ -1,0 +1,39 @@
+"""Bringing other tools' logs into a store."""
+
+import re
+from pathlib import Path
+
+from evalrail.errors import InputError, NotFoundError
+from evalrail.importers.storing import import_log
+from evalrail.schemas.summary import Summary
+from evalrail.store import Store
+
+# Inspect starts a log's name with its time. Other JSON in a folder of logs is an index or totals.
+_LOG = re.compile(r".*\.eval|\d{4}-\d\d-\d\dT.*\.json|samples_.*\.jsonl")
+
+
+def import_run(
+    file: str | Path,
+    *,
+    suite: str | None = None,
+    model: str | None = None,
+    scorer: str | None = None,
+    store: str | Path | None = None,
+) -> Summary:
+    """Store an Inspect log or an lm-eval samples file as a run, with the scores that it holds.
+
+    `suite` and `model` replace the names in the log. Full marks from `scorer` are a pass; it
+    defaults to the log's first. Importing a log again adds no second run.
+    """
+    if suite is not None and not 0 < len(suite) <= 80:
+        raise InputError("A suite's name has from 1 to 80 characters. Give another.")
+    return import_log(Store(store), Path(file).expanduser(), suite, model, scorer)
+
+
+def find_logs(path: str | Path) -> list[Path]:
+    """Return the logs in or below a folder. A file is taken to be one."""
+    if not (path := Path(path).expanduser()).is_dir():
+        return [path]
+    if found := sorted(file for file in path.rglob("*") if _LOG.fullmatch(file.name)):
+        return found
+    raise NotFoundError(f"{path} holds no log of Inspect's and no samples_*.jsonl. Name the files.")
