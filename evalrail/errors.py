@@ -43,6 +43,7 @@ class ProviderError(EvalrailError):
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the nearest known word, or else lists them."""
     known = sorted(known)
-    if nearest := get_close_matches(word, known, n=1):
-        return f'Did you mean "{nearest[0]}"?'
+    folded = {name.lower(): name for name in known}
+    if nearest := get_close_matches(word.lower(), folded, n=1):
+        return f'Did you mean "{folded[nearest[0]]}"?'
     return f"Choose from: {', '.join(known)}." if known else ""

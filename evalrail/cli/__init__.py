@@ -1,6 +1,7 @@
 """The `evalrail` command: parse the input, call the API, present the result."""
 
 import gc
+import io
 import signal
 import sys
 
@@ -12,6 +13,9 @@ def main() -> None:
     # Python does by default would take a quarter of a short run.
     gc.set_threshold(200_000, 20, 100)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         invoke()
     finally:

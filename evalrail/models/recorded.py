@@ -8,6 +8,7 @@ import orjson
 import polars as pl
 
 from evalrail.errors import InputError
+from evalrail.files.problems import place
 from evalrail.files.rows import Row, read_rows
 from evalrail.models.failure import Failure, Kind
 from evalrail.models.own import reply_from
@@ -70,7 +71,7 @@ class Recorded(Source):
     @cached_property
     def _rows(self) -> dict[Key, str]:
         rows: dict[Key, str] = {}
-        for line, row in read_rows(self._path):
+        for line, row in read_rows(self._path, likely=("id", "output")):
             try:
                 row = {str(name).strip().lower(): value for name, value in row.items()}
                 key = _key(row, rows)
@@ -78,7 +79,7 @@ class Recorded(Source):
                 reply = reply_from(fields | {"text": row.get("output")})
                 rows[key] = to_json(reply.model_dump(exclude_none=True))
             except ValueError as error:
-                raise InputError(f"{self._path.name}, line {line}: {error}") from None
+                raise InputError(f"{place(self._path.name, line)}: {error}") from None
         return rows
 
 

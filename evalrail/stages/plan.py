@@ -6,8 +6,8 @@ import polars as pl
 from pydantic import Field, PositiveInt
 
 from evalrail.cases import read_cases
-from evalrail.errors import InputError, suggest
-from evalrail.schemas.case import field, matching
+from evalrail.cases.selecting import filtered
+from evalrail.errors import InputError
 from evalrail.schemas.run import CaseSet, RunId
 from evalrail.schemas.settings import Settings, Texts
 from evalrail.schemas.summary import Origin
@@ -65,9 +65,5 @@ class Plan:
             cases = cases.filter(pl.col("id").is_in(failed.implode()))
             if cases.is_empty():
                 raise InputError(f"None of these cases failed in run {run.run_id}.")
-        for name, values in options.where.items():
-            known = cases.select(field(name)).to_series().drop_nulls().unique().head(30)
-            if (cases := cases.filter(matching({name: values}))).is_empty():
-                hint = suggest(values[0], known) or f'No case has a "{name}".'
-                raise InputError(f"--where {name}={values[0]} leaves no case. {hint}")
+        cases = filtered(cases, options.where, "--where")
         return cases.head(options.limit) if options.limit else cases

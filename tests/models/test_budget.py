@@ -1,0 +1,110 @@
+"""A budget is never exceeded. Each of the provider's replies uses 10 tokens in and 5 out."""
+
+import asyncio
+
+import pytest
+
+import evalrail
+from evalrail.stages.progress import Progress
+from tests.provider import error
+
+# At this price a reply costs $0.015.
+PRICE = {"input": 1000, "output": 1000}
+SHORT = {"max_tokens": 5}
+
+
+def test_a_cap_on_requests_covers_the_judge_and_carries_across_resumes(provider, suite, client):
+    keys = {"models": [provider.model(client=client)], "judge": provider.endpoint()}
+    first = evalrail.run(suite(right=10, wrong=10, budget={"requests": 7}, **keys))
+    assert (len(provider.requests), first.status, first.exit_code) == (7, "incomplete", 3)
+    assert "budget of 7 requests" in first.stopped[0]
+
+    evalrail.resume("latest")
+    assert len(provider.requests) == 7
+
+    evalrail.resume("latest", overrides={"budget.requests": 24})
+    assert (len(provider.asked("m")), len(provider.asked("judge"))) == (20, 4)
+
+    last = evalrail.resume("latest", overrides={"budget.requests": 30})
+    assert (len(provider.requests), last.status, last.exit_code) == (30, "complete", 0)
+
+
+def test_failed_attempts_count_as_requests_even_after_a_reply_replaced_them(provider, suite):
+    provider.on("m", lambda request: error(400) if "Case 0" in request.text else None)
+    evalrail.run(suite(right=9, budget={"requests": 9}))
+    provider.mend()
+    evalrail.resume("latest", overrides={"budget.requests": 10})
+
+    from evalrail.models.budget import SPEND_COLUMNS, spent_on
+
+    run = evalrail.load_run()
+    assert spent_on(run.store.replies.paid(run.summary.run_id, SPEND_COLUMNS)).requests == 10
+
+
+@pytest.mark.parametrize("budget", [{"usd": 0.6}, {"tokens": 600}])
+def test_requests_in_flight_cannot_carry_a_run_past_its_cap(provider, suite, budget):
+    provider.on("m", lambda _: asyncio.sleep(0.01))
+    notes = []
+    progress = type("Noting", (Progress,), {"note": lambda _, text: notes.append(text)})()
+
+    path = suite(right=100, models=[provider.model(price=PRICE)], params=SHORT, budget=budget)
+    [model] = evalrail.run(path, progress=progress).models
+
+    # The cap allows 40 replies. The last few are held back, as each reserves its worst case.
+    assert 32 <= len(provider.requests) <= 40
+    assert model.cost_usd == pytest.approx(0.015 * len(provider.requests))
+    assert sum("80% of the budget" in note for note in notes) == 1
+
+    asked = len(provider.requests)
+    evalrail.resume("latest")
+    assert len(provider.requests) == asked
+
+
+@pytest.mark.parametrize(
+    ("keys", "mend"),
+    [
+        ({"budget": {"usd": 5}, "params": SHORT}, "price: "),
+        ({"budget": {"tokens": 5000}}, "max_tokens"),
+    ],
+)
+def test_a_cap_that_could_not_be_held_is_refused_with_the_mend(provider, suite, keys, mend):
+    with pytest.raises(evalrail.EvalrailError, match=mend):
+        evalrail.run(suite(right=1, **keys))
+
+    assert provider.requests == []
+
+
+def test_reused_replies_are_not_spent(provider, suite):
+    models = [provider.model(price=PRICE)]
+    evalrail.run(suite(right=10, models=models))
+
+    path = suite(right=12, models=models, budget={"requests": 2})
+    [model] = evalrail.run(path, reuse=True).models
+
+    assert (model.passed, model.reused, model.cost_usd) == (12, 10, pytest.approx(0.03))
+
+
+def test_check_prices_a_run_and_its_judge_and_sends_nothing(provider, suite, project):
+    # "one two three" is three tokens in o200k_base.
+    cases = [{"id": n, "input": "one two three", "expected": "x"} for n in range(10)]
+    models = [provider.model(price=PRICE), provider.model("unpriced")]
+    judge = provider.endpoint(price=PRICE, params={"max_tokens": 50})
+
+    result = evalrail.check(suite(cases, models=models, judge=judge, params=SHORT, repeats=2))
+
+    priced, unpriced = result.models
+    assert (priced.requests, priced.input_tokens, priced.max_output_tokens) == (20, 60, 100)
+    assert (priced.min_cost_usd, priced.max_cost_usd) == pytest.approx((0.06, 0.16))
+    assert (unpriced.min_cost_usd, unpriced.max_cost_usd) == (None, None)
+    assert (result.judge.requests, result.judge.max_output_tokens) == (40, 2000)
+    assert priced.request["messages"] == [{"role": "user", "content": "one two three"}]
+    assert provider.requests == []
+    assert not (project / ".evalrail").exists()
+
+
+def test_one_tokenizer_counts_for_every_model(suite):
+    evalrail.run(suite([{"input": "say one two three", "expected": "x"}]))
+
+    tokens = evalrail.load_run().with_common_tokens().models[0].tokens
+
+    assert (tokens.input, tokens.output, tokens.common_input, tokens.common_output) == (10, 5, 4, 3)

@@ -1,0 +1,131 @@
+"""What is sent to a provider and what is kept of its answer, through both clients."""
+
+import asyncio
+import json
+
+import pytest
+
+import evalrail
+from tests.provider import anthropic_message, completion, error
+
+
+def test_a_reply_keeps_all_that_the_provider_said(provider, suite, client):
+    call = {"id": "1", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
+    answer = completion("yes", reasoning_content="Because.", tool_calls=[call], usage=(1000, 200))
+    answer["usage"]["prompt_tokens_details"] = {"cached_tokens": 400}
+    provider.on("m", answer)
+    model = provider.model(client=client, price={"input": 2, "output": 10, "cached_input": 1})
+
+    summary = evalrail.run(suite(right=1, models=[model], params={"max_tokens": 9}))
+
+    [reply] = evalrail.load_run().replies().to_dicts()
+    assert (reply["text"], reply["reasoning"]) == ("yes", "Because.")
+    assert json.loads(reply["tool_calls"]) == [{"name": "add", "arguments": {"a": 1}, "id": "1"}]
+    assert (reply["input_tokens"], reply["output_tokens"], reply["cached_tokens"]) == (
+        1000,
+        200,
+        400,
+    )
+    assert summary.models[0].cost_usd == pytest.approx((600 * 2 + 400 * 1 + 200 * 10) / 1e6)
+    assert summary.models[0].provider_models == ["stand-in-2027"]
+    assert summary.started_at <= reply["started_at"] <= reply["finished_at"]
+    assert json.loads(reply["response"])["choices"][0]["message"]["content"] == "yes"
+    assert json.loads(reply["request"]) == {
+        "model": "m",
+        "messages": [{"role": "user", "content": "Case 0: say yes"}],
+        "max_tokens": 9,
+        "temperature": 0,
+    }
+    assert provider.requests[0].body.items() >= json.loads(reply["request"]).items()
+
+
+def test_keys_headers_and_extra_body_reach_the_provider(provider, suite, client, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "sk-mine")
+    params = {"extra_body": {"top_k": 3}, "extra_headers": {"X-One": "1"}, "temperature": 0.5}
+    model = provider.model(client=client, api_key_env="MY_KEY", headers={"X-Two": 2}, params=params)
+
+    evalrail.run(suite(right=1, models=[model], params={"temperature": 1, "seed": 4}))
+
+    [sent] = provider.requests
+    assert [sent.headers[h] for h in ("Authorization", "X-One", "X-Two")] == [
+        "Bearer sk-mine",
+        "1",
+        "2",
+    ]
+    assert [sent.body[key] for key in ("top_k", "temperature", "seed")] == [3, 0.5, 4]
+
+
+def test_an_unknown_price_or_usage_is_null_and_not_zero(provider, suite, client):
+    provider.on("silent", completion("yes", usage=None))
+    priced = provider.model("silent", client=client, price={"input": 1, "output": 1})
+
+    unpriced, silent = evalrail.run(
+        suite(right=2, models=[provider.model(client=client), priced])
+    ).models
+
+    assert (unpriced.cost_usd, unpriced.tokens.input) == (None, 20)
+    assert (silent.cost_usd, silent.tokens.input) == (None, None)
+
+
+def test_a_refused_default_temperature_is_left_out_and_recorded(provider, suite, client):
+    refusal = "Unsupported value: 'temperature' does not support 0 with this model."
+    provider.on("m", lambda r: error(400, refusal) if "temperature" in r.body else None)
+    model = provider.model(client=client)
+
+    [default] = evalrail.run(suite(right=20, models=[model])).models
+    assert (default.passed, default.dropped_params) == (20, ["temperature"])
+    assert len(provider.requests) <= 23
+    assert not evalrail.load_run().replies()["request"].str.contains("temperature").any()
+
+    [written] = evalrail.run(suite(right=2, models=[model], params={"temperature": 0})).models
+    assert written.outcomes.error == 2
+
+
+def test_latency_is_the_providers_time_and_not_the_queues(provider, suite, client):
+    provider.on("m", lambda _: asyncio.sleep(0.03))
+
+    evalrail.run(suite(right=12, models=[provider.model(client=client, concurrency=1)]))
+
+    # All twelve waited from the start, so their latencies would overlap if waiting were counted.
+    replies = evalrail.load_run().replies()
+    whole = (replies["finished_at"].max() - replies["started_at"].min()).total_seconds()
+    assert 12 * 0.029 <= replies["latency"].sum() <= whole + 0.001
+
+
+def test_litellm_speaks_anthropics_format(provider, suite, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-test")
+    answers = {
+        "0": anthropic_message(
+            [
+                {"type": "thinking", "thinking": "Easy.", "signature": "s"},
+                {"type": "text", "text": "yes"},
+            ]
+        ),
+        "1": anthropic_message("yes", "max_tokens"),
+        "2": anthropic_message("", "refusal"),
+    }
+    overloaded = [error(529, "Overloaded", "overloaded_error")]
+    provider.on("/v1/messages", lambda r: overloaded.pop() if overloaded else answers[r.text[5]])
+    model = {"model": "anthropic/claude-haiku-4-5", "api_base": provider.root}
+
+    [result] = evalrail.run(suite(right=3, models=[model], prompt={"system": "Be brief."})).models
+
+    results = evalrail.load_run().results()
+    assert results["outcome"].to_list() == ["pass", "truncated", "refused"]
+    assert results["reasoning"][0] == "Easy."
+    assert len(provider.requests) == 4
+    assert provider.requests[0].headers["x-api-key"] == "sk-ant-test"
+    assert provider.requests[0].body["system"][0]["text"] == "Be brief."
+    # Anthropic's list price for this model is $1 and $5 for a million tokens in and out.
+    assert result.cost_usd == pytest.approx(3 * (10 * 1 + 5 * 5) / 1e6)
+
+
+def test_a_spent_anthropic_balance_stops_the_model(provider, suite, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-test")
+    provider.fail("/v1/messages", 400, message="Your credit balance is too low.")
+    model = {"model": "anthropic/claude-haiku-4-5", "api_base": provider.root}
+
+    summary = evalrail.run(suite(right=50, models=[model]))
+
+    assert "credit is spent" in summary.stopped[0]
+    assert len(provider.requests) <= 6
