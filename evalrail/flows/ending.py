@@ -1,0 +1,46 @@
+"""How the service's flows end. Nobody watches them, so each trouble is told."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from prefect import State, runtime
+from prefect.artifacts import create_markdown_artifact
+from prefect.states import Completed, Failed
+
+from evalrail.errors import EvalrailError, InputError
+from evalrail.flows.queue import REFUSED
+from evalrail.schemas.summary import Origin
+from evalrail.stages.notifying import Notice, tell
+from evalrail.suite.service import Service
+
+
+def concluded(service: Service, origin: Origin, notice: Notice) -> State[Any]:
+    """Leave a notice as an artifact, send it, and return the state that it calls for."""
+    text = notice.text
+    # No run of backticks in a reply can close a longer fence.
+    fence = "`" * (3 + max(map(len, re.findall("`+", text)), default=0))
+    create_markdown_artifact(f"{fence}text\n{text}\n{fence}", _sync=True)  # type: ignore[call-arg]
+    tell(service, origin, notice)
+    return (Completed if notice.good else Failed)(message=notice.title)
+
+
+def attended(
+    service: Service,
+    origin: Origin,
+    subject: str,
+    work: Callable[[], State[Any]],
+    once: str | None = None,
+) -> State[Any]:
+    """Do a flow's work, and tell of any error. Errors with the same `once` are told only once."""
+    try:
+        return work()
+    except Exception as error:
+        ours = isinstance(error, EvalrailError)
+        # Only our own messages are known to hold no secret.
+        cause = str(error) if ours else f"It raised {type(error).__name__}: see Prefect's log."
+        lines = [*cause.splitlines(), f"Flow run: {runtime.flow_run.name}"]
+        tell(service, origin, Notice(f"{subject}: could not run", lines, key=once))
+        if not ours:
+            raise
+        return Failed(name=REFUSED if isinstance(error, InputError) else "Failed", message=cause)

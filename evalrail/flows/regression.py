@@ -1,0 +1,69 @@
+"""The flow behind every schedule, release and request: run, compare, gate, report, notify."""
+
+from typing import Any
+
+from prefect import State, flow, runtime
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from evalrail.flows.ending import attended, concluded
+from evalrail.flows.evaluation import evaluate
+from evalrail.flows.fan_out import THREADS
+from evalrail.flows.ticks import skipped
+from evalrail.schemas.run import new_run_id
+from evalrail.schemas.summary import Origin
+from evalrail.stages.job import Job
+from evalrail.stages.notices import result_notice
+from evalrail.stages.plan import RunOptions
+from evalrail.stages.prepare import prepare
+from evalrail.stages.trial import await_models
+from evalrail.stages.unattended import pin_if_first, regression_suite, requested_suite
+from evalrail.suite.service import ServiceRef
+from evalrail.suite.triggers import Release
+from evalrail.tasks.reference import referring_to
+
+
+def _run_id() -> str:
+    """A flow run is named for its run, and every attempt at it resumes that run."""
+    return runtime.flow_run.parameters.get("run_id") or new_run_id(runtime.flow_run.id)
+
+
+@flow(task_runner=ThreadPoolTaskRunner(THREADS), persist_result=False, flow_run_name=_run_id)
+def regression(
+    service: ServiceRef,
+    suite: str,
+    origin: Origin = "schedule",
+    baseline: str | None = None,
+    trigger: str | None = None,
+    release: Release | None = None,
+    model: str | None = None,
+    tags: list[str] | None = None,
+    run_id: str | None = None,
+) -> State[Any]:
+    """Run one of a service's suites. The flow run fails unless the run passes."""
+    config = service.load()
+    subject = f"{suite} on {release}" if release else suite
+
+    def work() -> State[Any]:
+        labels, wait = tags or [], None
+        if trigger and release:
+            rule = config.trigger(trigger)
+            loaded = regression_suite(config, suite, rule.baseline, release.fill(rule.model))
+            labels, wait = [f"release:{release}"], rule.wait
+        elif origin == "command":
+            loaded = requested_suite(config, suite, model)
+        else:
+            loaded = regression_suite(config, suite, baseline)
+        options = RunOptions(run_id=_run_id(), origin=origin, tags=labels)
+        prepare(job := Job(loaded, config.opened), loaded, options, _run_id())
+        with referring_to(job) as ref:
+            if wait:
+                await_models(job, wait)
+            # Not as a subflow, which a crash would leave Running for ever.
+            summary = evaluate.fn(ref, job.store.location, options)
+            if pin_if_first(config, job, summary):
+                # Only the gate is applied anew, now that it has a baseline.
+                summary = evaluate.fn(ref, job.store.location, options)
+        # The run is final from here on, so this is where its report belongs.
+        return concluded(config, origin, result_notice(config, summary, subject))
+
+    return skipped() or attended(config, origin, subject, work)

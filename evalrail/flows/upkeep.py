@@ -1,0 +1,99 @@
+"""The service's flows that ask no model under test: rescoring, the self-check, the summary."""
+
+from datetime import UTC, datetime, timedelta
+from itertools import takewhile
+from typing import Any
+
+from prefect import State, flow, runtime
+from prefect.states import Cancelled, Completed
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from evalrail.analysis.sides import Side
+from evalrail.flows.ending import attended, concluded
+from evalrail.flows.fan_out import THREADS, fan_out
+from evalrail.flows.rescoring import rescore
+from evalrail.flows.ticks import skipped
+from evalrail.schemas.pin import Pin
+from evalrail.stages.drift import Unshared, drift
+from evalrail.stages.job import Job
+from evalrail.stages.notices import daily_notice
+from evalrail.stages.notifying import Notice, send
+from evalrail.stages.work import work_of
+from evalrail.suite import Grading
+from evalrail.suite.service import ServiceRef
+from evalrail.tasks.reference import JobRef, referring_to
+from evalrail.tasks.stages import escalate, score
+
+_TITLES = {
+    "drifted": "the judge has drifted",
+    "inconclusive": "the self-check was inconclusive",
+    "steady": "the judge is steady",
+}
+
+
+@flow(task_runner=ThreadPoolTaskRunner(THREADS), persist_result=False)
+def rescoring(
+    service: ServiceRef,
+    suite: str,
+    runs: list[str] | None = None,
+    since: datetime | None = None,
+) -> State[Any]:
+    """Grade runs again by one of a service's suites: those named, or else all of that suite's."""
+    config = service.load()
+
+    def work() -> State[Any]:
+        store = config.opened
+        stored = map(store.runs.get, store.runs.ids(suite))
+        recent = takewhile(lambda run: not since or run.started_at >= since, stored)
+        named = runs or [run.run_id for run in recent]
+        summaries = rescore.fn(config.suite_path(suite), named, store.location)
+        return Completed(message=f"{len(summaries)} runs were rescored.")
+
+    return attended(config, "command", f"Rescoring {suite}", work)
+
+
+@flow(task_runner=ThreadPoolTaskRunner(THREADS), persist_result=False)
+def self_check(service: ServiceRef, suite: str) -> State[Any]:
+    """Ask the judge afresh about a suite's pinned runs. Their scorings stay as they are."""
+    config = service.load()
+
+    def work() -> State[Any]:
+        job = Job(Grading.load(config.suite_path(suite)), store := config.opened)
+        if not (pins := store.pins.current(suite)):
+            return Cancelled(name="Skipped", message=f"Nothing is pinned for {suite} yet.")
+        with referring_to(job) as ref:
+            before = [_graded(ref, pin) for pin in pins]
+            job.fresh, store.reuse = runtime.flow_run.id, Unshared(store.objects)
+            after = [_graded(ref, pin) for pin in pins]
+        found = [drift(then, now, len(pins)) for then, now in zip(before, after, strict=True)]
+        worst = next(word for word in _TITLES if word in dict(found))
+        lines = [*(line for _, said in found for line in said), config.link(pins[0].run_id)]
+        notice = Notice(f"{suite}: {_TITLES[worst]}", lines, good=worst == "steady")
+        return concluded(config, "schedule", notice)
+
+    return skipped() or attended(config, "schedule", f"The self-check of {suite}", work)
+
+
+def _graded(job: JobRef, pin: Pin) -> Side:
+    store = job.open().store
+    run, scoring = store.find(pin.run_id)
+    cases = scoring.cases if scoring else run.cases
+    shards = [work for work in work_of(run, cases) if work.shard.model in pin.models]
+    files = {work.shard.name: str(work.scores) for work in fan_out(job, shards, score, escalate)}
+    return Side.of(store, run, pin.models[0], cases, files)
+
+
+@flow(persist_result=False)
+def daily_summary(service: ServiceRef, target: int) -> State[Any]:
+    """Tell one target of every run of the last day."""
+    config = service.load()
+
+    def work() -> State[Any]:
+        store, start = config.opened, datetime.now(UTC) - timedelta(days=1)
+        found = (store.find(run_id) for run_id in store.runs.ids())
+        recent = takewhile(lambda pair: pair[0].started_at >= start, found)
+        runs = [scoring.summary if scoring else run.ungraded() for run, scoring in recent]
+        send(config, [config.notify[target]], notice := daily_notice(config, runs))
+        return Completed(message=notice.title)
+
+    return skipped() or attended(config, "schedule", "The daily summary", work)

@@ -1,0 +1,1 @@
+"""`evalrail serve`: the REST API, the webhooks, health and metrics."""

@@ -1,0 +1,133 @@
+"""The REST API. A request names things that the config holds, and can supply none."""
+
+import asyncio
+from datetime import UTC, date, datetime, time
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, HTTPException, Query, Response
+from pydantic import AwareDatetime, Field, StringConstraints
+
+from evalrail.api import comparing, reading
+from evalrail.errors import InputError, NotFoundError, OrchestrationError
+from evalrail.files.problems import quoted
+from evalrail.flows.queue import RESCORINGS, RUNS, Order
+from evalrail.schemas.comparison import Comparison
+from evalrail.schemas.run import new_run_id
+from evalrail.schemas.service import Rescoring, RunStatus, Standing, Unstarted
+from evalrail.schemas.settings import Settings
+from evalrail.schemas.summary import Summary
+from evalrail.service.access import DOCUMENTED
+from evalrail.service.context import Here
+
+router = APIRouter(prefix="/api", tags=["runs"], dependencies=DOCUMENTED)
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=200)]
+
+
+class RunRequest(Settings):
+    suite: Name
+    model: Name | None = Field(None, description="One of the suite's, or one the config allows.")
+    tags: list[Name] = Field(default_factory=list, max_length=20)
+
+
+class RescoringRequest(Settings):
+    suite: Name = Field(description="The suite whose grading is applied.")
+    runs: list[Name] = Field(
+        default_factory=list, max_length=1000, description="By default, all of the suite's."
+    )
+    since: date | AwareDatetime | None = None
+
+
+@router.post("/runs", status_code=202)
+async def start_run(asked: RunRequest, here: Here, response: Response) -> Unstarted:
+    """Queue a run of a suite."""
+    here.service.suite_path(asked.suite)
+    if asked.model and asked.model not in here.models[asked.suite]:
+        here.service.allowed_model(asked.model)
+    run_id = new_run_id()
+    parameters = asked.model_dump() | {"origin": "command", "run_id": run_id}
+    await here.queue.submit(RUNS, [Order(run_id, parameters)])
+    response.headers["Location"] = f"/api/runs/{run_id}"
+    return Unstarted(run_id=run_id, suite=asked.suite, state="queued")
+
+
+@router.get("/runs")
+def list_runs(
+    here: Here, suite: Name | None = None, limit: Annotated[int, Query(ge=1, le=1000)] = 20
+) -> list[Summary]:
+    """The newest stored runs, of one suite or of all."""
+    return reading.list_runs(suite, limit=limit, store=here.service.opened.location)
+
+
+@router.get("/runs/{run:path}")
+async def get_run(run: Name, here: Here) -> RunStatus | Unstarted:
+    """A run's summary, and where it stands. It has ended once `state` is not queued or running."""
+    # Prefect is asked first: a state that says "ended" must come with the final summary.
+    standing: Standing | None = None
+    outage: OrchestrationError | None = None
+    try:
+        standing = await here.queue.standing(run)
+    except OrchestrationError as error:
+        outage = error
+    try:
+        stored = await asyncio.to_thread(reading.load_run, run, store=here.service.opened.location)
+    except NotFoundError as error:
+        if standing:
+            return Unstarted(run_id=run, **dict(standing))
+        raise outage or error from None
+    if outage and not stored.summary.scoring_id:
+        raise outage
+    return RunStatus(**dict(standing or {}) | dict(stored.summary))
+
+
+@router.post("/runs/{run_id}/retry", status_code=202)
+async def retry_run(run_id: Name, here: Here) -> Unstarted:
+    """Queue a run again that did not pass. Replies that it has are kept."""
+    if not (standing := await here.queue.standing(run_id)):
+        raise NotFoundError(f"This service has started no run {quoted(run_id)}.")
+    if not await here.queue.retry(run_id):
+        raise HTTPException(
+            409, f"Only a run that failed can be retried, not one {standing.state}."
+        )
+    return Unstarted(run_id=run_id, suite=standing.suite, state="queued")
+
+
+@router.post("/rescorings", status_code=202)
+async def start_rescoring(asked: RescoringRequest, here: Here, response: Response) -> Rescoring:
+    """Queue a new grading of stored runs. No model under test is called."""
+    here.service.suite_path(asked.suite)
+    if asked.runs and asked.since:
+        raise InputError("Give runs or since, not both.")
+    stored, since = here.service.opened.runs, asked.since
+    runs = await asyncio.to_thread(lambda: [stored.identify(name) for name in asked.runs])
+    if since and not isinstance(since, datetime):
+        since = datetime.combine(since, time(), UTC)
+    name = f"rescoring-{new_run_id()}"
+    parameters = {"suite": asked.suite, "runs": runs, "since": since and since.isoformat()}
+    await here.queue.submit(RESCORINGS, [Order(name, parameters)])
+    response.headers["Location"] = f"/api/rescorings/{name}"
+    return Rescoring(rescoring_id=name, suite=asked.suite, state="queued")
+
+
+@router.get("/rescorings/{rescoring_id}")
+async def get_rescoring(rescoring_id: Name, here: Here) -> Rescoring:
+    """Where a rescoring stands. Its results are the runs' new summaries."""
+    if not (standing := await here.queue.standing(rescoring_id)):
+        raise NotFoundError(f"There is no rescoring {quoted(rescoring_id)}.")
+    return Rescoring(rescoring_id=rescoring_id, **dict(standing))
+
+
+@router.get("/compare")
+def compare(
+    here: Here,
+    baseline: Name,
+    candidate: Name,
+    rate: Literal["judged", "rules"] = "judged",
+    as_graded: bool = False,
+    limit: Annotated[int, Query(ge=0, le=1000)] = 100,
+) -> Comparison:
+    """Pair two runs case by case. Each is RUN or RUN:MODEL; a baseline may be pinned or previous."""
+    store = here.service.opened.location
+    return comparing.compare(
+        baseline, candidate, store=store, rate=rate, as_graded=as_graded, limit=limit
+    )

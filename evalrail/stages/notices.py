@@ -1,0 +1,86 @@
+"""What the service says about runs, in notifications and in Prefect's artifacts."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from evalrail.analysis.wording import counted, flips, moved
+from evalrail.schemas.summary import ModelSummary, Summary
+from evalrail.stages.notifying import Notice
+from evalrail.store import Store
+from evalrail.store.replies import replies_log
+from evalrail.suite.service import Service
+
+WORST_CASES = 3
+LISTED_RUNS = 30
+
+
+def result_word(summary: Summary) -> str:
+    if summary.exit_code == 3:
+        return "stopped" if summary.stopped else "inconclusive"
+    return "failed" if summary.exit_code else "passed"
+
+
+def result_notice(service: Service, summary: Summary, subject: str) -> Notice:
+    """The verdict, each model's change and worst cases, and a link."""
+    lines = [*filter(None, [summary.gate_reason]), *summary.stopped]
+    for model in summary.models:
+        lines += ["", _figures(model), *_worst(service.opened, summary, model)]
+    return Notice(
+        f"{subject}: {result_word(summary)}",
+        [*lines, "", service.link(summary.run_id)],
+        good=not summary.exit_code,
+        key=f"{summary.run_id}@{summary.scoring_id}",
+    )
+
+
+def daily_notice(service: Service, runs: Sequence[Summary]) -> Notice:
+    bad = [run for run in runs if run.exit_code]
+    lines = []
+    for run in sorted(runs, key=lambda run: not run.exit_code)[:LISTED_RUNS]:
+        lines += [f"{run.suite} at {run.started_at:%H:%M} UTC: {result_word(run)}"]
+        lines += [*map(_figures, run.models), service.link(run.run_id), ""]
+    if len(runs) > LISTED_RUNS:
+        lines.append(f"... and {len(runs) - LISTED_RUNS:,} more.")
+    title = f"evalrail: {counted(len(runs), 'run')} in the last day, {len(bad):,} did not pass"
+    return Notice(title, lines or ["Nothing ran."], good=not bad)
+
+
+def _figures(model: ModelSummary) -> str:
+    if not model.graded:
+        return f"{model.name} has no pass rate."
+    found = f"{model.name} passed {model.passed:,} of {model.graded:,}"
+    if unresolved := model.outcomes.unresolved:
+        found += f", with {unresolved:,} unresolved"
+    if (change := model.baseline) and change.paired:
+        found += f". Against run {change.run_id} it {moved(change)} ({flips(change)})"
+    return f"{found}."
+
+
+def _worst(store: Store, summary: Summary, model: ModelSummary) -> Iterator[str]:
+    """Show the cases that regressed most or, if none did, the first that did not pass."""
+    run, scoring = store.find(f"{summary.run_id}@{summary.scoring_id}")
+    regressed = [case.case_id for case in model.baseline.worst] if model.baseline else []
+    wanted = ~pl.col("outcome").is_in(["pass", "unscored"])
+    wanted &= pl.col("case_id").is_in(regressed[:WORST_CASES]) if regressed else pl.lit(True)
+    room = WORST_CASES
+    for shard in (shard for shard in run.shards() if shard.model == model.name):
+        if not (scoring and room):
+            return
+        rows = store.scorings.scores([scoring.scores[shard.name]]).filter(wanted)
+        if (rows := rows.unique("case_id", keep="first", maintain_order=True).head(room)).height:
+            room -= rows.height
+            replies = store.replies.read(replies_log(shard), ["case_id", "repeat", "text"])
+            cases = store.cases.read(scoring.cases, shard.start, shard.stop)
+            rows = rows.join(replies, ["case_id", "repeat"], "left", maintain_order="left")
+            asked = cases.select("input", "expected", case_id="id")
+            for row in rows.join(asked, "case_id", maintain_order="left").iter_rows(named=True):
+                yield f"- {_short(row['case_id'])} ({row['outcome']}): {_short(row['input'])}"
+                if row["expected"]:
+                    yield f"  expected: {_short(row['expected'][0])}"
+                yield f"  got: {_short(row['text'] or row['error'])}"
+
+
+def _short(text: str | None) -> str:
+    line = " ".join((text or "").split())
+    return line if len(line) <= 140 else f"{line[:139]}…"

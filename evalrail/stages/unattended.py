@@ -1,0 +1,96 @@
+"""The suite that the service runs, for a schedule, a release or a request."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from evalrail.analysis.baselines import is_full
+from evalrail.errors import InputError
+from evalrail.models.listing import Listing
+from evalrail.schemas.summary import Summary
+from evalrail.stages.job import Job
+from evalrail.stages.notifying import check_target
+from evalrail.suite import Suite
+from evalrail.suite.service import Service
+from evalrail.suite.triggers import Release, Trigger
+from evalrail.suite.variables import use_dotenv
+
+# No price list has it, just as none has a model on the day of its release.
+_UNRELEASED = Release(name="a-new-model", version="its-version")
+
+
+def regression_suite(
+    service: Service, name: str, baseline: str | None, model: dict[str, object] | None = None
+) -> Suite:
+    """Load a suite so that its gate has a baseline: the one given, its own, or the pinned run."""
+    if not baseline and (suite := service.load_suite(name, model)).gate.baseline:
+        return suite
+    return service.load_suite(name, model, **{"gate.baseline": baseline or "pinned"})
+
+
+def requested_suite(service: Service, name: str, model: str | None) -> Suite:
+    """Load a suite as `evalrail run` would. `model` is one of its own, or one that is allowed."""
+    suite = service.load_suite(name)
+    if model is None:
+        return suite
+    if model in suite.resolved_models():
+        return Suite.load(service.suite_path(name), models=[model])
+    return service.load_suite(name, service.allowed_model(model))
+
+
+def listing_for(service: Service, trigger: Trigger) -> Listing:
+    """A watch lists with the key and, unless it has its own, the address of its model."""
+    suite = service.load_suite(trigger.suites[0], _UNRELEASED.fill(trigger.model))
+    return Listing(str(trigger.provider), trigger.api_base, suite.models[0])
+
+
+def pin_if_first(service: Service, job: Job, summary: Summary) -> bool:
+    """Pin a suite's first full run. A release waits for the schedule's, if one is coming."""
+    scheduled = any(s.suite == summary.suite and not s.self_check for s in service.schedules)
+    may = summary.origin == "schedule" or (summary.origin == "trigger" and not scheduled)
+    wanted = may and job.suite.gate.against in ("pinned", "previous") and is_full(summary)
+    if not wanted or job.store.pins.current(summary.suite):
+        return False
+    job.store.pins.add(job.run(summary.run_id), [model.name for model in summary.models])
+    return True
+
+
+def check_service(service: Service) -> dict[str, list[str]]:
+    """Find now what would fail at night. Return the names of each suite's own models."""
+    # First, so that no suite's .env can lend the store its keys.
+    service.opened.check_writable()
+    for number, target in enumerate(service.notify):
+        with _at(f"notify[{number}]"):
+            check_target(service, target)
+    models = {
+        name: list(service.load_suite(name).resolved_models()) for name in service.suite_files
+    }
+    for number, schedule in enumerate(service.schedules):
+        with _at(f"schedules[{number}]"):
+            suite = regression_suite(service, schedule.suite, schedule.baseline)
+            if schedule.self_check and not suite.judge:
+                raise InputError(f"{suite.name} has no judge, so nothing could drift.")
+            _check_models(service, suite)
+    for trigger in service.triggers:
+        with _at(f'The trigger "{trigger.name}"'):
+            for name in trigger.suites:
+                model = _UNRELEASED.fill(trigger.model)
+                _check_models(service, regression_suite(service, name, trigger.baseline, model))
+            if trigger.source == "watch" and not service.work_pool:
+                listing_for(service, trigger)
+    use_dotenv(None)
+    return models
+
+
+def _check_models(service: Service, suite: Suite) -> None:
+    job = Job(suite, service.opened)
+    for source in filter(None, [*job.sources.values(), job.judge]):
+        # A pool's workers may have keys that this process lacks.
+        (job.check_budget if service.work_pool else job.connect)(source)
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None

@@ -1,0 +1,36 @@
+"""What the service must remember for longer than Prefect does.
+
+service/told/KEY                empty; this notification has been sent
+service/seen/KEY/NAME.json      model names that a watch has dealt with
+"""
+
+from collections.abc import Iterable
+
+from evalrail.schemas.summary import Record
+from evalrail.store.codec import read_record, side_by_side, write_record
+from evalrail.store.objects import Objects, unique_name
+
+
+class _Seen(Record):
+    names: list[str]
+
+
+class Marks:
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+
+    def was_told(self, key: str) -> bool:
+        return self._objects.get(f"service/told/{key}") is not None
+
+    def mark_told(self, key: str) -> None:
+        self._objects.put(f"service/told/{key}", b"")
+
+    def seen(self, key: str) -> set[str] | None:
+        """Return None for a watch that has never polled."""
+        files = self._objects.list(f"service/seen/{key}/")
+        records = side_by_side(lambda file: read_record(self._objects, file, _Seen), files)
+        return {name for seen in records if seen for name in seen.names} if records else None
+
+    def mark_seen(self, key: str, names: Iterable[str]) -> None:
+        file = f"service/seen/{key}/{unique_name()}.json"
+        write_record(self._objects, file, _Seen(names=sorted(names)))

@@ -1,0 +1,204 @@
+"""The config of `evalrail serve`. docs/service.md describes it."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import chdir, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, PrivateAttr, model_validator
+from pydantic import ValidationError as Invalid
+
+from evalrail.errors import InputError, NotFoundError, suggest
+from evalrail.files.problems import quoted
+from evalrail.files.text import read_text
+from evalrail.files.yaml import SettingsLoader, parse_yaml
+from evalrail.models.spec import Url
+from evalrail.schemas.keys import digest, to_json
+from evalrail.schemas.settings import LocalPath, Settings, Text, as_list, explain, locate
+from evalrail.store import Store
+from evalrail.suite.document import read_document
+from evalrail.suite.suite import Suite, default_name, suite_file
+from evalrail.suite.triggers import Allowed, Label, Release, Trigger, Variable
+from evalrail.suite.variables import expand, use_dotenv
+
+_LISTED = BeforeValidator(as_list)
+
+
+class Schedule(Settings):
+    """A suite to run at set times. With `self_check`, its pinned runs are regraded instead."""
+
+    suite: Text
+    cron: str
+    timezone: str = "UTC"
+    baseline: Text | None = None
+    self_check: bool = False
+
+
+class Target(Settings):
+    """Somewhere to send notifications: an Apprise URL, or the variable that holds one."""
+
+    url: str | None = None
+    url_env: Variable | None = None
+    when: Literal["default", "always", "never"] = "default"
+    # The time of day at which to send a summary of the last day's runs.
+    daily: str | None = None
+    timezone: str = "UTC"
+
+    @classmethod
+    def expand(cls, given: Any) -> Any:
+        return {"url": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if bool(self.url) == bool(self.url_env):
+            raise ValueError("give exactly one of url and url_env.")
+        if self.daily and not re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d", self.daily):
+            raise ValueError("daily should be a time of day, such as 09:00.")
+        return self
+
+
+class Service(Settings):
+    """What to serve. Loading it leaves no `.env` in the environment, where children would get it."""
+
+    # Tells this service's deployments from another's on the same Prefect server.
+    name: Label | None = None
+    store: Text | None = None
+    url: Url | None = None
+    suites: Annotated[list[LocalPath], _LISTED] = Field(default_factory=list)
+    models: Annotated[list[Allowed], _LISTED] = Field(default_factory=list)
+    schedules: Annotated[list[Schedule], _LISTED] = Field(default_factory=list)
+    triggers: Annotated[list[Trigger], _LISTED] = Field(default_factory=list)
+    notify: Annotated[list[Target], _LISTED] = Field(default_factory=list)
+    max_queued: PositiveInt = 20
+    max_running: PositiveInt = 4
+    work_pool: Text | None = None
+
+    _file: Path | None = PrivateAttr(None)
+    _environment: Mapping[str, str] = PrivateAttr(default_factory=lambda: dict(os.environ))
+
+    @classmethod
+    def load(cls, path: Path | None, store: str | None = None, url: str | None = None) -> Self:
+        """Read a config, if there is one. `store` replaces its own; `url` is only a default."""
+        written = _read(path) if path else {}
+        use_dotenv(path.absolute().parent if path else None)
+        try:
+            given = {"url": url} | expand(written)
+            if isinstance(own := given.get("store"), str) and "://" not in own:
+                given["store"] = str(locate(own))
+            service = cls.model_validate(given | ({"store": store} if store else {}))
+        except ValueError as error:
+            problems = explain(error) if isinstance(error, Invalid) else [str(error)]
+            place = path.name if path else "serve"
+            raise InputError("\n".join(f"{place}: {line}" for line in problems)) from None
+        finally:
+            use_dotenv(None)
+        service._file = path.absolute() if path else None
+        return service
+
+    @model_validator(mode="after")
+    def _names_fit(self) -> Self:
+        named = [(f"schedules[{n}]", each.suite) for n, each in enumerate(self.schedules)]
+        named += [
+            (f"triggers[{n}]", s) for n, each in enumerate(self.triggers) for s in each.suites
+        ]
+        for place, suite in named:
+            if suite not in self.suite_files:
+                hint = suggest(suite, self.suite_files) or "List its file under `suites`."
+                raise ValueError(f'{place}: no suite is called "{suite}". {hint}')
+        for kind, items in [
+            ("triggers", [trigger.name for trigger in self.triggers]),
+            ("schedules", self.schedules),
+        ]:
+            if len(set(items)) < len(items):
+                raise ValueError(f"{kind}: one is listed twice. Remove or rename it.")
+        return self
+
+    @cached_property
+    def suite_files(self) -> dict[str, Path]:
+        """The suites by name. Loading them for it would run the code of all in one's process."""
+        files: dict[str, Path] = {}
+        for path in map(suite_file, self.suites):
+            name = str(read_document(path).get("name") or default_name(path))
+            if "${" in name:
+                raise ValueError(f"suites: the name of {path.name} cannot come from a variable.")
+            if files.setdefault(name, path) != path:
+                raise ValueError(f'suites: two are called "{name}". Give each a `name` of its own.')
+        return files
+
+    @cached_property
+    def opened(self) -> Store:
+        return Store(self.store or self.variable("EVALRAIL_STORE"))
+
+    @cached_property
+    def label(self) -> str:
+        return self.name or f"evalrail-{digest(str(self._file), self.opened.location)[:6]}"
+
+    @property
+    def ref(self) -> "ServiceRef":
+        return ServiceRef(config=self._file, store=self.opened.location, url=self.url)
+
+    def variable(self, name: str) -> str:
+        """Look in the environment and in the `.env` beside the config. Unset reads as empty."""
+        return self._environment.get(name, "").strip()
+
+    def link(self, run_id: str) -> str:
+        """Return where a person can look at a run."""
+        return (
+            f"{self.url.rstrip('/')}/api/runs/{run_id}" if self.url else f"evalrail show {run_id}"
+        )
+
+    def suite_path(self, name: str) -> Path:
+        if name not in self.suite_files:
+            hint = suggest(name, self.suite_files) or "Its config lists none under `suites`."
+            raise NotFoundError(f"This service has no suite {quoted(name)}. {hint}")
+        return self.suite_files[name]
+
+    def trigger(self, name: str) -> Trigger:
+        if found := next((trigger for trigger in self.triggers if trigger.name == name), None):
+            return found
+        hint = suggest(name, [trigger.name for trigger in self.triggers])
+        raise NotFoundError(f"This service has no trigger {quoted(name)}. {hint}".strip())
+
+    def allowed_model(self, name: str) -> dict[str, Any]:
+        """Return the entry of a model that a request named. Raises unless `models` allows it."""
+        for allowed in self.models:
+            if allowed.matches(name):
+                with suppress(Invalid):
+                    return Release(name=name).fill(allowed.model or {"model": "{{ name }}"})
+        raise InputError(
+            f"The model {quoted(name)} is not the suite's own, and no entry under `models` in the "
+            "service's config allows it."
+        )
+
+    def load_suite(self, name: str, model: dict[str, Any] | None = None, **keys: Any) -> Suite:
+        """Load a suite, with `model` in place of its own. Its `.env` is in force from then on."""
+        overrides = keys | ({"models": [model]} if model else {})
+        # An override's paths are taken from the working folder, and these were written here.
+        with chdir(self._file.parent if self._file else "."):
+            return Suite.load(self.suite_path(name), overrides)
+
+
+class ServiceRef(BaseModel):
+    """How a flow finds the config, since Prefect's server must not hold its secrets."""
+
+    config: Path | None
+    store: str | None = None
+    url: str | None = None
+
+    def load(self) -> Service:
+        return Service.load(self.config, self.store, self.url)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not isinstance(parse_yaml(read_text(path), path.name, SettingsLoader), dict):
+        raise InputError(f"{path.name}: a service's config is a mapping with `suites`.")
+    written = {key: value for key, value in read_document(path).items() if value is not None}
+    for entry in [*as_list(written.get("triggers")), *as_list(written.get("models"))]:
+        if isinstance(entry, dict) and "model" in entry:
+            # As plain text its variables are left for the suite that it runs in to fill.
+            entry["model"] = json.loads(to_json(entry["model"]))
+    return written
