@@ -2,7 +2,16 @@
 
 import typer
 
-from evalrail.cli import deleting, importing, querying, reading, rescoring, running, starting
+from evalrail.cli import (
+    deleting,
+    importing,
+    querying,
+    reading,
+    rescoring,
+    running,
+    serving,
+    starting,
+)
 
 app = typer.Typer(
     help="Tell whether a model, prompt or agent got better or worse.",
@@ -26,6 +35,8 @@ for command in (
     querying.export,
     deleting.delete,
     deleting.prune,
+    serving.serve,
+    serving.trigger,
 ):
     app.command()(command)
 app.command("import")(importing.import_logs)

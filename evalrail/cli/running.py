@@ -14,6 +14,7 @@ from evalrail.api import running as api
 from evalrail.cli import options
 from evalrail.cli.console import complain, plain, print_json, say, show_table, table
 from evalrail.cli.figures import count, dollars
+from evalrail.cli.serving import run_remotely
 from evalrail.errors import StoreError
 
 if TYPE_CHECKING:
@@ -37,10 +38,16 @@ def run(
         str | None, Option(metavar="RUN", help="Only the cases that did not pass in this run.")
     ] = None,
     dask: options.Dask = None,
+    remote: Annotated[
+        str | None, Option(metavar="URL", help="Have this service run its suite named SUITE.")
+    ] = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a suite: validate, infer, score, escalate to the judge, aggregate."""
+    if remote is not None:
+        local = any((overrides, reuse, fresh, limit, where, failed_in, dask, store))
+        raise Exit(run_remotely(remote, str(suite), model or [], tag or [], as_json, local))
 
     def start(progress: "TerminalProgress") -> "Summary":
         return api.run(
