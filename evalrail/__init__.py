@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evalrail.api.comparing import compare, pin
+    from evalrail.api.comparing import compare, pin, slices
     from evalrail.api.querying import sql
     from evalrail.api.reading import Run, list_runs, load_run
     from evalrail.api.rescoring import rescore
@@ -28,6 +28,7 @@ _HOMES = {
     "rescore": "api.rescoring",
     "resume": "api.running",
     "run": "api.running",
+    "slices": "api.comparing",
     "sql": "api.querying",
 }
 
@@ -45,6 +46,7 @@ __all__ = [
     "rescore",
     "resume",
     "run",
+    "slices",
     "sql",
 ]
 

@@ -55,7 +55,7 @@ class Gate(Limits):
     def _stands_still(cls, name: str | None) -> str | None:
         if name and re.fullmatch(r"(.*/)?latest(~\d+)?([@:].*)?", name):
             raise ValueError(
-                f'"{name}" moves with every run, this one included. Write previous, pinned or an id.'
+                f'"{name}" moves with each run, this one too. Write previous, pinned or an id.'
             )
         return name
 

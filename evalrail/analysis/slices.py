@@ -20,11 +20,18 @@ FEW_VALUES = 20
 SAMPLE = 1000
 
 
-def slices_of(side: Side, column: str) -> list[Slice]:
-    scores = with_clusters(side.scores.select("case_id", "outcome", "graded"), side.metadata)
+def slices_of(sides: Sequence[Side], columns: Sequence[str] | None) -> list[Slice]:
+    """Split the results of one run's models. Each slice has its models next to each other."""
+    cases = sides[0].metadata
+    scores = pl.concat(
+        side.scores.select("model", "case_id", "outcome", "graded") for side in sides
+    )
+    scores = with_clusters(scores, cases)
     return [
-        Slice(**dict(rate_of(some)), model=side.graded.model, column=column, value=value)
-        for value, some in _split(scores, side.metadata, column)
+        Slice(**dict(rate_of(own)), model=own["model"][0], column=column, value=value)
+        for column in (_labels(cases) if columns is None else columns)
+        for value, some in _split(scores, cases, column)
+        for own in some.partition_by("model")
     ]
 
 
@@ -59,7 +66,9 @@ def _split(
         )
     rows = rows.join(values, "case_id", maintain_order="left")
     by_number = pl.col("value").cast(pl.Float64, strict=False)
-    for some in rows.sort(by_number, "value", nulls_last=True).partition_by("value"):
+    for some in rows.sort(by_number, "value", nulls_last=True, maintain_order=True).partition_by(
+        "value"
+    ):
         yield some["value"][0], some
 
 

@@ -8,10 +8,15 @@ from evalrail.analysis import baselines
 from evalrail.analysis.baselines import Choice
 from evalrail.analysis.comparison import comparison
 from evalrail.analysis.rates import Basis
+from evalrail.analysis.sides import Side
+from evalrail.analysis.slices import slices_of
 from evalrail.errors import InputError, NotFoundError
+from evalrail.schemas.change import Slice
 from evalrail.schemas.comparison import Comparison
 from evalrail.schemas.pin import Pin
 from evalrail.store import Store
+
+LISTED = 1000
 
 
 def compare(
@@ -22,7 +27,7 @@ def compare(
     by: str | Sequence[str] | None = None,
     rate: Basis = "judged",
     as_graded: bool = False,
-    limit: int | None = 1000,
+    limit: int | None = LISTED,
 ) -> Comparison:
     """Pair two runs, or two models of one run, case by case. Each is RUN or RUN:MODEL.
 
@@ -44,6 +49,17 @@ def compare(
         old, new = _one_model_each(baselines.named(opened, baseline), new)
     columns = [by] if isinstance(by, str) else by
     return comparison(opened, old, new, by=columns, basis=rate, as_graded=as_graded, limit=limit)
+
+
+def slices(
+    run: str = "latest", by: str | Sequence[str] | None = None, *, store: str | Path | None = None
+) -> list[Slice]:
+    """Return pass rates by metadata columns, which default to those with few values."""
+    opened = Store(store)
+    choice = baselines.named(opened, run)
+    scoring = baselines.graded(choice)
+    sides = [Side.stored(opened, choice.run, model, scoring) for model in choice.models]
+    return slices_of(sides, [by] if isinstance(by, str) else by)
 
 
 def pin(

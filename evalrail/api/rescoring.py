@@ -1,38 +1,72 @@
 """Grading stored runs again."""
 
 from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from evalrail.api.moments import moment
 from evalrail.api.running import Location, Overrides
+from evalrail.errors import InputError, NotFoundError
 from evalrail.flows.server import start_server
 
 if TYPE_CHECKING:
-    from evalrail.schemas.summary import Summary
+    from evalrail.schemas.rescoring import Rescored
     from evalrail.stages.progress import Progress
+    from evalrail.store import Store
     from evalrail.suite import Grading
 
 
 def rescore(
-    runs: str | Sequence[str],
-    suite: "str | Path | Grading",
+    runs: str | Sequence[str] | None = None,
+    suite: "str | Path | Grading | None" = None,
     *,
+    of_suite: str | None = None,
+    since: str | date | None = None,
+    dry_run: bool = False,
     store: Location = None,
     overrides: Overrides = (),
     fresh: bool = False,
     progress: "Progress | None" = None,
-) -> "list[Summary]":
+) -> "list[Rescored]":
     """Grade runs by a suite's scorers, judge, gate and corrected answers.
 
-    Each gets a new current scoring and keeps its old ones. No model under test is called.
+    In place of `runs`, `of_suite` takes all runs of the suite with that name, oldest first, or
+    those `since` a date. Each gets a new current scoring and keeps its old ones. No model under
+    test is called, and a `dry_run` calls no judge either and writes nothing. A run that cannot be
+    graded comes back with an `error`, unless none can, which is raised.
     """
-    start_server()
-    from evalrail.flows.launch import launch_rescoring
+    if suite is None:
+        raise InputError("Give the suite whose grading is to be applied.")
+    if bool(runs) == bool(of_suite) or (since and not of_suite):
+        raise InputError("Name the runs, or else give --suite NAME with an optional --since DATE.")
+    if not dry_run:
+        start_server()
+    from evalrail.stages.job import Job
     from evalrail.stages.prepare import rescoring_job
     from evalrail.store import Store
     from evalrail.suite import Grading
 
     grading = suite if isinstance(suite, Grading) else Grading.load(suite, overrides)
-    opened = Store(store)
-    run_ids = [opened.runs.resolve(n).run_id for n in ([runs] if isinstance(runs, str) else runs)]
-    return launch_rescoring(rescoring_job(grading, opened, fresh, progress), run_ids)
+    opened = Store(store, draft=dry_run)
+    names = [runs] if isinstance(runs, str) else runs or ()
+    run_ids = [opened.runs.identify(name) for name in names] or _runs_of(opened, of_suite, since)
+    if dry_run:
+        from evalrail.stages.preview import Preview
+
+        rescoring_job(preview := Preview(grading, opened, progress), fresh)
+        return preview.rescore(run_ids)
+    from evalrail.flows.launch import launch_rescoring
+
+    return launch_rescoring(rescoring_job(Job(grading, opened, progress), fresh), run_ids)
+
+
+def _runs_of(store: "Store", suite: str | None, since: str | date | None) -> list[str]:
+    earlier = set(store.runs.ids(suite, before=moment(since, "--since"))) if since else set()
+    if run_ids := [run_id for run_id in store.runs.ids(suite) if run_id not in earlier]:
+        return run_ids[::-1]
+    when = f" since {since}" if earlier else ""
+    raise NotFoundError(
+        f'{store.location} has no run of the suite "{suite}"{when}. '
+        "`evalrail runs` lists them, with their suites' names."
+    )

@@ -3,6 +3,7 @@
 import typer
 
 from evalrail.cli import (
+    comparing,
     deleting,
     importing,
     querying,
@@ -29,8 +30,11 @@ for command in (
     running.run,
     running.resume,
     rescoring.rescore,
+    comparing.compare,
+    comparing.pin,
     reading.runs,
     reading.show,
+    comparing.slices,
     querying.sql,
     querying.export,
     deleting.delete,

@@ -31,6 +31,12 @@ def dollars(amount: float | None) -> str:
     return f"${amount:,.2f}" if amount >= 1 or amount == 0 else f"${amount:.4f}"
 
 
+def cost_range(least: float | None, most: float | None) -> str:
+    if least == most:
+        return dollars(least)
+    return f"{dollars(least)} or more" if most is None else f"{dollars(least)} to {dollars(most)}"
+
+
 def seconds(value: float | None) -> str:
     if value is None:
         return UNKNOWN

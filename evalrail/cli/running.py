@@ -13,13 +13,12 @@ from typer import Exit, Option
 from evalrail.api import running as api
 from evalrail.cli import options
 from evalrail.cli.console import complain, plain, print_json, say, show_table, table
-from evalrail.cli.figures import count, dollars
+from evalrail.cli.figures import cost_range, count
 from evalrail.cli.serving import run_remotely
 from evalrail.errors import StoreError
 
 if TYPE_CHECKING:
     from evalrail.cli.progress import TerminalProgress
-    from evalrail.schemas.estimate import Estimate
     from evalrail.schemas.summary import Summary
 
 
@@ -169,14 +168,11 @@ def check(
     for estimate in filter(None, [*result.models, result.judge]):
         name = "the judge, at worst" if estimate is result.judge else plain(estimate.name)
         counts = estimate.requests, estimate.reusable, estimate.input_tokens
-        grid.add_row(name, *map(count, (*counts, estimate.max_output_tokens)), _cost(estimate))
+        grid.add_row(
+            name,
+            *map(count, (*counts, estimate.max_output_tokens)),
+            cost_range(estimate.min_cost_usd, estimate.max_cost_usd),
+        )
     show_table(grid)
     for warning in result.warnings:
         say(warning, "yellow")
-
-
-def _cost(estimate: "Estimate") -> str:
-    least, most = estimate.min_cost_usd, estimate.max_cost_usd
-    if least == most:
-        return dollars(least)
-    return f"{dollars(least)} or more" if most is None else f"{dollars(least)} to {dollars(most)}"

@@ -1,12 +1,13 @@
 """Passing shards through stages, with only a few in memory at a time."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from queue import SimpleQueue
 
 from prefect import Task
 from prefect.futures import PrefectFuture, wait
 
+from evalrail.errors import DamagedError
 from evalrail.stages.work import Work
 from evalrail.tasks.reference import JobRef
 
@@ -20,29 +21,48 @@ WIDTHS = {"infer": 3, "score": 1, "escalate": 2}
 THREADS = 640
 
 
-def fan_out(job: JobRef, shards: Iterable[Work], *stages: Stage) -> Iterator[Work]:
-    """Yield each shard as it leaves the last stage. If a task fails, stop the rest and raise."""
+def fan_out(
+    job: JobRef,
+    shards: Iterable[Work],
+    *stages: Stage,
+    lane_of: Callable[[Work], str] = lambda work: work.shard.model,
+    spare: Callable[[Work, DamagedError], None] | None = None,
+) -> Generator[Work, None, None]:
+    """Yield each shard as it leaves the last stage. If a task fails, stop the rest and raise.
+
+    Given `spare`, a damaged shard is handed to that and the rest go on.
+    """
     waiting: dict[Lane, deque[Work]] = defaultdict(deque)
     running: dict[Lane, set[PrefectFuture[Work]]] = defaultdict(set)
-    ended: SimpleQueue[tuple[Lane, PrefectFuture[Work]]] = SimpleQueue()
+    ended: SimpleQueue[tuple[Lane, Work, PrefectFuture[Work]]] = SimpleQueue()
 
     def offer(step: int, work: Work) -> None:
-        waiting[lane := (step, work.shard.model)].append(work)
+        waiting[lane := (step, lane_of(work))].append(work)
         fill(lane)
 
     def fill(lane: Lane) -> None:
         stage = stages[lane[0]]
         while waiting[lane] and len(running[lane]) < WIDTHS[stage.name] * job.open().workers:
-            running[lane].add(future := stage.submit(job, waiting[lane].popleft()))
-            future.add_done_callback(lambda future: ended.put((lane, future)))
+            submit(lane, stage, waiting[lane].popleft())
+
+    def submit(lane: Lane, stage: Stage, work: Work) -> None:
+        running[lane].add(future := stage.submit(job, work))
+        future.add_done_callback(lambda future: ended.put((lane, work, future)))
 
     try:
         for work in shards:
             offer(0, work)
         while any(running.values()):
-            lane, future = ended.get()
+            lane, work, future = ended.get()
             running[lane].remove(future)
-            work = future.result()
+            try:
+                work = future.result()
+            except DamagedError as error:
+                if not spare:
+                    raise
+                spare(work, error)
+                fill(lane)
+                continue
             fill(lane)
             if lane[0] + 1 < len(stages):
                 offer(lane[0] + 1, work)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 from evalrail.cases.validation import preload
 from evalrail.flows.server import connected
+from evalrail.schemas.rescoring import Rescored
 from evalrail.schemas.summary import Summary
 from evalrail.stages.job import Job
 from evalrail.stages.plan import RunOptions
@@ -26,7 +27,7 @@ def launch_run(job: Job, options: RunOptions, dask: str | None) -> Summary:
         return evaluate(ref, job.store.location, options)
 
 
-def launch_rescoring(job: Job, run_ids: Sequence[str]) -> list[Summary]:
+def launch_rescoring(job: Job, run_ids: Sequence[str]) -> list[Rescored]:
     from evalrail.flows.rescoring import rescore
     from evalrail.tasks.reference import referring_to
 

@@ -19,11 +19,18 @@ from evalrail.stages.work import Work
 VERSION = 2
 
 
-def aggregate(job: Job, run: Manifest, shards: Sequence[Work]) -> tuple[Summary, bool]:
+def sides_of(job: Job, run: Manifest, shards: Sequence[Work]) -> dict[str, Side]:
+    files = {work.shard.name: str(work.scores) for work in shards}
+    return {m.name: Side.of(job.store, run, m.name, shards[0].cases, files) for m in run.models}
+
+
+def aggregate(
+    job: Job, run: Manifest, shards: Sequence[Work], sides: dict[str, Side] | None = None
+) -> tuple[Summary, bool]:
     """Make this scoring the run's current one. Return its summary, and whether it was stored."""
     scorings, cases = job.store.scorings, shards[0].cases
     files = {work.shard.name: str(work.scores) for work in shards}
-    sides = {m.name: Side.of(job.store, run, m.name, cases, files) for m in run.models}
+    sides = sides or sides_of(job, run, shards)
     baselines = {name: baselines_for(job, sides, name) for name in sides}
     chosen = [found for of_model in baselines.values() for found in of_model]
     against = [(b.side.graded, b.regraded) if isinstance(b, Baseline) else b for b in chosen]

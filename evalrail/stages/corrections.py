@@ -25,8 +25,8 @@ class Corrected:
 class Corrections:
     """A case takes the dataset's answer key and metadata only if the model saw the same of it."""
 
-    def __init__(self, job: Job, write: bool = True) -> None:
-        self._job, self._write = job, write
+    def __init__(self, job: Job) -> None:
+        self._job = job
         self._done: dict[tuple[str, str], Corrected] = {}
         self._datasets: dict[frozenset[str], Cases | str] = {}
 
@@ -51,9 +51,10 @@ class Corrections:
                     f"The input of {len(changed):,} of its cases has changed since ({shown}). "
                     "They keep their stored answers; a changed input needs a new run."
                 )
-        validator = Validator(self._job, Cases(f"run {run.run_id}", frame), expectations=False)
-        validator.validate(remember=self._write)
-        if self._write and validator.named != run.cases:
+        cases = Cases(f"run {run.run_id}", frame)
+        validator = Validator(self._job, cases, expectations=False, passed=run.validation)
+        validator.validate()
+        if validator.named != run.cases:
             self._job.store.cases.write(validator.named, frame)
         return Corrected(validator.named, notes, validator.stored is not None)
 

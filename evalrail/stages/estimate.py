@@ -11,6 +11,7 @@ from evalrail.models.source import Source
 from evalrail.models.tokens import count_request_tokens
 from evalrail.schemas.estimate import Check, Estimate
 from evalrail.stages.begin import rehearse
+from evalrail.stages.gate_checks import gate_warnings
 from evalrail.stages.plan import Plan
 from evalrail.stages.requests import planned, prompted
 
@@ -22,6 +23,7 @@ def check(plan: Plan) -> Check:
     """Raise InputError for all that would stop a run, except that a missing key only warns."""
     job, suite = plan.job, plan.suite
     warnings = plan.validator.validate(remember=False).warnings
+    warnings += gate_warnings(job, plan.cases)
     for source in filter(None, [*job.sources.values(), job.judge]):
         try:
             job.connect(source)
@@ -35,20 +37,20 @@ def check(plan: Plan) -> Check:
         first = planned(prompted(job, name, plan.cases.head(1)), name, 1)
         request = orjson.loads(source.scrubber.text(source.bodies(first)[0]))
         prompts = prompted(job, name, sample)["prompt"]
-        models.append(_estimate(source, count, prompts, 0, reusable=reusable, request=request))
+        models.append(estimate_of(source, count, prompts, 0, reusable=reusable, request=request))
     judge = None
     if suite.judge and job.judge:
         # At worst every reply fails the rules, and is as long as its model allows.
         blank = unanswered(sample)
         longest = [source.most_output or 0 for source in job.sources.values()]
         replies = sum(longest) / len(longest)
-        judge = _estimate(job.judge, count * len(models), suite.judge.prompts(blank), replies)
+        judge = estimate_of(job.judge, count * len(models), suite.judge.prompts(blank), replies)
     return Check(
         suite=suite.name, cases=plan.cases.height, models=models, judge=judge, warnings=warnings
     )
 
 
-def _estimate(
+def estimate_of(
     source: Source, count: int, prompts: pl.Series, more_input: float, **known: Any
 ) -> Estimate:
     if not source.paid:

@@ -11,6 +11,7 @@ from evalrail.errors import InputError
 from evalrail.schemas.run import CaseSet, RunId
 from evalrail.schemas.settings import Settings, Texts
 from evalrail.schemas.summary import Origin
+from evalrail.stages.gate_checks import check_gate
 from evalrail.stages.job import Job
 from evalrail.stages.validation import Validator
 from evalrail.store.cases import describe
@@ -48,6 +49,7 @@ class Plan:
         dataset = read_cases(self.suite.dataset, templated=names)
         # The whole dataset is validated, so that a partial run finds what a full one would.
         self.validator = Validator(self.job, dataset)
+        check_gate(self.job, dataset.frame)
         self.cases = self._select(dataset.frame)
 
     @cached_property

@@ -7,16 +7,15 @@ from evalrail.models.budget import SPEND_COLUMNS, spent_on
 from evalrail.schemas.run import Manifest, ModelRecord
 from evalrail.stages.begin import model_record
 from evalrail.stages.collect import ANSWERED
+from evalrail.stages.gate_checks import check_baseline
 from evalrail.stages.job import Job
 from evalrail.stages.plan import Plan, RunOptions
-from evalrail.stages.progress import Progress
 from evalrail.stages.requests import model_requests
 from evalrail.stages.validation import Validator, frozen_cases
-from evalrail.store import Store
 from evalrail.store.objects import unique_name
 from evalrail.store.replies import replies_log
 from evalrail.store.runs import run_folder
-from evalrail.suite import Grading, Suite
+from evalrail.suite import Suite
 
 
 def prepare(job: Job, suite: Suite, options: RunOptions, run_id: str) -> None:
@@ -31,15 +30,13 @@ def prepare(job: Job, suite: Suite, options: RunOptions, run_id: str) -> None:
     job.store.check_writable()
 
 
-def rescoring_job(
-    grading: Grading, store: Store, fresh: bool, progress: Progress | None = None
-) -> Job:
-    job = Job(grading, store, progress)
+def rescoring_job(job: Job, fresh: bool) -> Job:
     job.fresh = unique_name() if fresh else None
     if job.judge:
         # A rescoring whose verdicts are all stored needs no key, so that waits until one is asked.
         job.check_budget(job.judge)
-    store.check_writable()
+    check_baseline(job)
+    job.store.check_writable()
     return job
 
 

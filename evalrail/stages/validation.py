@@ -14,7 +14,10 @@ _UNGRADEABLE = 'the judge has nothing to go by. Give it "expected" or "criteria"
 class Validator:
     """The dataset's own `expectations` are about its file, so a rescoring goes without them."""
 
-    def __init__(self, job: Job, cases: Cases, expectations: bool = True) -> None:
+    def __init__(
+        self, job: Job, cases: Cases, expectations: bool = True, passed: Validation | None = None
+    ) -> None:
+        """`passed` is given for cases whose ids and inputs are known to have passed."""
         self._job, self._cases = job, cases
         self._dataset = job.suite.dataset if expectations else None
         suite, frame = job.suite, cases.frame
@@ -28,7 +31,7 @@ class Validator:
             self._lacking = frame.select(reasons).to_series()
         # What the scorers need is no part of the key, so that changing one validates nothing anew.
         skippable = not (job.fresh or self._lacking.count())
-        self.stored = job.store.cases.validation(self._key) if skippable else None
+        self.stored = (passed or job.store.cases.validation(self._key)) if skippable else None
 
     def validate(self, remember: bool = True) -> Validation:
         """Raise InputError with every problem of the cases, or of the judge's criteria for them."""

@@ -17,6 +17,7 @@ from evalrail.schemas.keys import digest
 from evalrail.schemas.run import Shard
 from evalrail.schemas.tables import PLANNED, REPLIES
 from evalrail.store.codec import MissingError, encode_table, read_tables
+from evalrail.store.draft import Draft
 from evalrail.store.folder import Folder
 from evalrail.store.objects import Objects, unique_name
 
@@ -102,9 +103,11 @@ class ReplyFiles:
                     raise
 
     @property
-    def _spool(self) -> Folder:
+    def _spool(self) -> Objects:
         state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
-        return Folder(state / "evalrail" / "unsaved" / digest(self._objects.location))
+        spool = Folder(state / "evalrail" / "unsaved" / digest(self._objects.location))
+        # Moving a part into a draft must not take it off this machine.
+        return Draft(spool) if isinstance(self._objects, Draft) else spool
 
 
 def _holds_replies(key: str) -> bool:

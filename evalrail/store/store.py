@@ -8,7 +8,8 @@ from evalrail.schemas.run import FORMAT, Manifest, Scoring
 from evalrail.schemas.summary import Record
 from evalrail.store.cases import CaseFiles
 from evalrail.store.codec import read_record, write_record
-from evalrail.store.objects import open_objects
+from evalrail.store.draft import Draft
+from evalrail.store.objects import Objects, open_objects
 from evalrail.store.pins import PinFiles
 from evalrail.store.replies import ReplyFiles
 from evalrail.store.reuse import ReuseIndex
@@ -25,8 +26,10 @@ class _Stamp(Record):
 class Store:
     """Opening one touches nothing. With no location it is EVALRAIL_STORE, or else `.evalrail`."""
 
-    def __init__(self, location: str | Path | None = None) -> None:
-        self.objects = open_objects(location or os.environ.get("EVALRAIL_STORE") or DEFAULT)
+    def __init__(self, location: str | Path | None = None, draft: bool = False) -> None:
+        """What is written to a `draft` stays in memory."""
+        objects = open_objects(location or os.environ.get("EVALRAIL_STORE") or DEFAULT)
+        self.objects: Objects = Draft(objects) if draft else objects
         self.location = self.objects.location
         self.cases = CaseFiles(self.objects)
         self.runs = RunFiles(self.objects)

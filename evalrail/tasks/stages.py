@@ -9,6 +9,7 @@ from prefect.context import TaskRunContext
 from prefect.states import Completed
 
 from evalrail.errors import StoreError
+from evalrail.schemas.rescoring import Rescored
 from evalrail.schemas.run import Manifest
 from evalrail.schemas.summary import Summary
 from evalrail.stages import aggregate as aggregating
@@ -17,6 +18,7 @@ from evalrail.stages import infer as inferring
 from evalrail.stages import score as scoring
 from evalrail.stages.begin import begin
 from evalrail.stages.corrections import Corrected, Corrections
+from evalrail.stages.rescoring import conclude
 from evalrail.stages.work import Work
 from evalrail.tasks.reference import JobRef
 
@@ -93,3 +95,8 @@ def escalate(job: JobRef, work: Work) -> Work:
 @_stage("aggregate")
 def aggregate(job: JobRef, run_id: str, shards: list[Work]) -> Summary:
     return _ending(job, *aggregating.aggregate(job.open(), job.open().run(run_id), shards))
+
+
+@_stage("aggregate")
+def reaggregate(job: JobRef, run_id: str, shards: list[Work]) -> Rescored:
+    return _ending(job, *conclude(job.open(), job.open().run(run_id), shards))

@@ -1,0 +1,50 @@
+"""Checking a suite's gate before anything is paid for."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from evalrail.analysis.baselines import named
+from evalrail.analysis.power import weaknesses
+from evalrail.cases.selecting import filtered
+from evalrail.errors import InputError, NotFoundError, suggest
+from evalrail.stages.job import Job
+
+
+def check_gate(job: Job, cases: pl.DataFrame) -> None:
+    """Raise InputError if the gate names a baseline, slice or scorer that does not exist."""
+    gate = job.suite.gate
+    check_baseline(job)
+    for number, part in enumerate(gate.slices):
+        filtered(cases, part.where, f"gate.slices[{number}]: where")
+    if gate.scorers:
+        known = {name for scorers, _ in job.suite.applied(cases) for name in scorers}
+        for name in gate.scorers.keys() - known:
+            raise InputError(f'gate.scorers: there is no scorer "{name}". {suggest(name, known)}')
+
+
+def check_baseline(job: Job) -> None:
+    if (name := job.suite.gate.against) and name not in ("pinned", "previous"):
+        try:
+            named(job.store, name)
+        except NotFoundError as error:
+            raise InputError(f"gate.baseline is pinned, previous or a run. {error}") from None
+
+
+def gate_warnings(job: Job, cases: pl.DataFrame) -> Iterator[str]:
+    suite, gate = job.suite, job.suite.gate
+    yield from weaknesses(gate, cases, len(job.models))
+    on_rates = gate.against or any(p.min_pass_rate for p in (gate, *gate.slices))
+    judged = suite.judge and gate.rate != "rules"
+    if on_rates and not judged and not cases.select(suite.has_rule().any()).item():
+        mend = "Add a scorer." if gate.rate == "rules" else "Add a scorer or a judge."
+        yield f"The gate can never pass, because nothing that it counts gives a verdict. {mend}"
+    if gate.against == "pinned" and not job.store.pins.current(suite.name):
+        yield (
+            f"Nothing is pinned for {suite.name}, so the gate will be inconclusive. "
+            "`evalrail pin RUN` makes a run the baseline."
+        )
+    for name, source in job.sources.items():
+        unpriced = source.paid and job.models[name].kind == "chat"
+        if gate.max_cost_usd is not None and unpriced and not source.tariff.tiers:
+            yield f"gate.max_cost_usd can never pass, because {name} has no known `price`."

@@ -1,0 +1,153 @@
+"""Grading many runs again: their order, what flipped, and going on past one that is damaged."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import polars as pl
+
+from evalrail.analysis.rates import OPEN, PASSED
+from evalrail.analysis.sides import Side
+from evalrail.errors import DamagedError, EvalrailError, InputError
+from evalrail.schemas.rescoring import Flip, Regraded, Rescored
+from evalrail.schemas.run import Manifest, Scoring
+from evalrail.schemas.summary import Summary
+from evalrail.schemas.tables import PLANNED
+from evalrail.stages.aggregate import aggregate, sides_of
+from evalrail.stages.corrections import Corrected
+from evalrail.stages.job import Job
+from evalrail.stages.work import Work, work_of
+from evalrail.store.codec import side_by_side
+
+# How many runs have shards in each stage at once.
+LANES = 4
+# The flips that are listed for each model. `compare` shows them all.
+LISTED = 100
+
+
+class Batch:
+    """Runs end oldest first, so that a gate on `previous` finds that run already graded again."""
+
+    def __init__(self, job: Job, run_ids: Sequence[str]) -> None:
+        self._job, self._ids = job, list(dict.fromkeys(run_ids))
+        self._errors: dict[str, EvalrailError] = {}
+        self._results: dict[str, Rescored] = {}
+        self._notes: dict[str, list[str]] = {}
+        readable = filter(None, side_by_side(self._manifest, self._ids))
+        self.runs = sorted(readable, key=lambda run: run.started_at)
+        self._lanes = {run.run_id: str(n % LANES) for n, run in enumerate(self.runs)}
+        job.progress.expect("runs", len(self.runs))
+
+    def lane(self, work: Work) -> str:
+        return self._lanes[work.shard.run_id]
+
+    def begin(self, run: Manifest, corrected: Corrected) -> list[Work]:
+        self._notes[run.run_id] = corrected.notes
+        return work_of(run, corrected.named)
+
+    @contextmanager
+    def sparing(self, run_id: str) -> Iterator[None]:
+        """Leave a run as it was if it is damaged, or if its cases do not suit the suite."""
+        try:
+            yield
+        except (DamagedError, InputError) as error:
+            self._errors.setdefault(run_id, error)
+
+    def spare(self, work: Work, error: DamagedError) -> None:
+        self._errors.setdefault(work.shard.run_id, error)
+
+    def complete(self, shards: Iterable[Work]) -> Iterator[tuple[Manifest, list[Work]]]:
+        """Yield each run as soon as all its shards, and those of the older runs, have arrived."""
+        waiting, arrived = deque(self.runs), defaultdict(list)
+
+        def ready() -> Iterator[tuple[Manifest, list[Work]]]:
+            while waiting:
+                run = waiting[0]
+                if run.run_id not in self._errors:
+                    if len(arrived[run.run_id]) < len(run.shards()):
+                        return
+                    yield run, arrived[run.run_id]
+                waiting.popleft()
+                self._job.progress.advance("runs", 1)
+
+        for work in shards:
+            arrived[work.shard.run_id].append(work)
+            yield from ready()
+        yield from ready()
+
+    def end(self, result: Rescored) -> None:
+        notes = result.notes + self._notes[result.run_id]
+        self._results[result.run_id] = result.model_copy(update={"notes": notes})
+
+    def results(self) -> list[Rescored]:
+        """Return them in the order given. If no run at all could be graded, raise the reason."""
+        if self._errors and not self._results:
+            raise self._errors[self._ids[0]]
+        return [self._results.get(run_id) or self._left(run_id) for run_id in self._ids]
+
+    def _manifest(self, run_id: str) -> Manifest | None:
+        with self.sparing(run_id):
+            return self._job.run(run_id)
+        return None
+
+    def _left(self, run_id: str) -> Rescored:
+        error = str(self._errors[run_id])
+        if run_id in self._lanes:
+            return Rescored(**dict(self._job.run(run_id).ungraded()), error=error)
+        unknown = {"suite": "", "started_at": None, "dataset_hash": "", "models": []}
+        return Rescored(**unknown, run_id=run_id, status="incomplete", error=error)
+
+
+def conclude(job: Job, run: Manifest, shards: Sequence[Work]) -> tuple[Rescored, bool]:
+    """Aggregate a run, and tell what flipped. Return too whether the store had the scoring."""
+    sides = sides_of(job, run, shards)
+    earlier, outcomes = _earlier(job, run)
+    flips = {name: _flips(side, outcomes) for name, side in sides.items()}
+    summary, cached = aggregate(job, run, shards, sides)
+    before = earlier.summary if earlier else run.ungraded()
+    return Rescored(
+        **dict(summary),
+        earlier_scoring_id=before.scoring_id,
+        earlier_gate=before.gate,
+        changes=list(_changes(before, summary, flips)),
+    ), cached
+
+
+def _earlier(job: Job, run: Manifest) -> tuple[Scoring | None, pl.DataFrame]:
+    """Damage to the last scoring is no obstacle: a rescoring is what mends it."""
+    scorings, columns = job.store.scorings, [*PLANNED, "outcome"]
+    with suppress(DamagedError):
+        if scoring := scorings.current(run.run_id):
+            return scoring, scorings.scores(list(scoring.scores.values()), columns)
+    return None, scorings.scores([], columns)
+
+
+def _flips(side: Side, earlier: pl.DataFrame) -> pl.DataFrame:
+    was = earlier.select(*PLANNED, before="outcome", passed=PASSED, open=OPEN)
+    rows = side.scores.select(*PLANNED, "outcome").join(was, PLANNED, maintain_order="left")
+    if lost := rows.filter(pl.col("before") != "error", outcome="error").height:
+        raise DamagedError(
+            f"Run {side.run.run_id} has lost {lost:,} of the replies that {side.graded.model} "
+            f"gave. Restore its files in {side.store.location} from a backup."
+        )
+    decided = ~OPEN & ~pl.col("open") & (pl.col("before") != "unscored")
+    flipped = rows.filter(decided, pl.col("outcome") != "unscored", pl.col("passed") != PASSED)
+    return flipped.select("case_id", "repeat", "before", after="outcome")
+
+
+def _changes(before: Summary, after: Summary, flips: dict[str, pl.DataFrame]) -> Iterator[Regraded]:
+    for old, new in zip(before.models, after.models, strict=True):
+        flipped = flips[new.name]
+        to_pass = int((flipped["after"] == "pass").sum())
+        # Those that now fail come first, since they are the ones to look into.
+        listed = flipped.sort(pl.col("after") == "pass", maintain_order=True).head(LISTED)
+        yield Regraded(
+            model=new.name,
+            before=old.pass_rate,
+            before_upper=old.pass_rate_upper,
+            after=new.pass_rate,
+            after_upper=new.pass_rate_upper,
+            to_pass=to_pass,
+            to_fail=flipped.height - to_pass,
+            flips=[Flip(**row) for row in listed.iter_rows(named=True)],
+        )
