@@ -87,6 +87,7 @@ def _rows(models: list[ModelSummary]) -> Iterator[Row]:
             yield outcome, lambda m, o=outcome: count(getattr(m.outcomes, o))  # type: ignore[misc]
     for scorer in dict.fromkeys(name for model in models for name in model.scorers):
         yield f"mean {scorer}", lambda m, s=scorer: _mean(m.scorers.get(s))  # type: ignore[misc]
+        yield f"corpus {scorer}", lambda m, s=scorer: _mean(m.corpus.get(s))  # type: ignore[misc]
     yield "weighted score", lambda m: _mean(m.score)
     if (first := models[0].consistency) and first.pass_at_k:
         k = first.repeats

@@ -110,7 +110,7 @@ class Scorer(Settings):
         )
         absent = f'it has no "expected", which the scorer "{self.title}" needs. Add one.'
         why = pl.when(written != "").then(unfit).otherwise(pl.lit(absent))
-        lacks = ~pl.int_range(pl.len(), dtype=usable.dtype).is_in(usable.implode())
+        lacks = ~pl.row_index().is_in(usable.implode())
         return cases.select(pl.when(lacks).then(why)).to_series()
 
     def marks(self, replies: pl.DataFrame) -> pl.DataFrame:
@@ -128,6 +128,13 @@ class Scorer(Settings):
             detail=self.misses + pl.col("missed").replace("", None) if self.misses else detail,
             error=NO_TEXT,
         )
+
+    def extracted(self, texts: pl.Series) -> pl.Series:
+        return last_match(texts.str.strip_chars_end(), self.extract) if self.extract else texts
+
+    def unanswered(self, cases: pl.DataFrame) -> pl.Expr:
+        """Return the detail to store for replies that were never graded, such as empty ones."""
+        return NO_TEXT
 
     def grade(self, replies: pl.DataFrame) -> pl.DataFrame:
         """Return `score`, `passed`, `detail` and `error`, row for row."""
@@ -162,8 +169,7 @@ class Scorer(Settings):
     def _extracted_marks(self, replies: pl.DataFrame) -> pl.DataFrame:
         if not self.extract:
             return self.marks(replies.with_columns(answer="text")).with_columns(matched=True)
-        answers = last_match(replies["text"].str.strip_chars_end(), self.extract)
-        rows = replies.with_columns(answer=answers).with_row_index("place")
+        rows = replies.with_columns(answer=self.extracted(replies["text"])).with_row_index("place")
         matched = rows.drop_nulls("answer")
         marks = self.marks(matched) if len(matched) else MARKS.to_frame()
         marks = marks.with_columns(matched["place"], matched=True)
@@ -195,5 +201,5 @@ class Scorer(Settings):
             return each.select("score", missed=missed)
         best = each.group_by("row").agg(self.combine(pl.col("score")), missed=missed)
         best = best.with_columns(pl.col("missed").list.join(", "))
-        rows = replies.select(row=pl.int_range(pl.len(), dtype=pl.get_index_type()))
+        rows = replies.select(row=pl.row_index())
         return rows.join(best, "row", "left", maintain_order="left")

@@ -16,12 +16,13 @@ from evalrail.scorers.equivalence import Math
 from evalrail.scorers.limits import Cost, Latency, Length
 from evalrail.scorers.metrics import Bleu, Chrf, EditSimilarity, Rouge
 from evalrail.scorers.numeric import Numeric
+from evalrail.scorers.similarity import Similarity
 from evalrail.scorers.structure import Json, JsonFields, JsonSchema, Xml
 from evalrail.scorers.text import F1, Contains, Exact, Keywords, NotContains, Regex
 
 _BUILT_IN: list[type[Scorer]] = [
     *(Exact, Contains, Keywords, NotContains, Regex, Choice, Numeric, F1),
-    *(EditSimilarity, Bleu, Chrf, Rouge, Math),
+    *(EditSimilarity, Bleu, Chrf, Rouge, Math, Similarity),
     *(Json, Xml, JsonSchema, JsonFields, Length, Latency, Cost, Code, Python, Expression),
 ]
 TYPES = {kind.model_fields["type"].default: kind for kind in _BUILT_IN}
@@ -52,11 +53,14 @@ class _ByType:
         as_json = core_schema.plain_serializer_function_ser_schema(dump)
         return core_schema.no_info_plain_validator_function(read_scorer, serialization=as_json)
 
-    def __get_pydantic_json_schema__(self, _: Any, __: GetJsonSchemaHandler) -> JsonSchemaValue:
-        mappings = [kind.model_json_schema() for kind in TYPES.values()]
-        for mapping in mappings:
-            mapping["required"] = ["type", *mapping.get("required", [])]
-        return {"anyOf": [{"enum": list(TYPES)}, *mappings]}
+    def __get_pydantic_json_schema__(
+        self, _: Any, handler: GetJsonSchemaHandler
+    ) -> JsonSchemaValue:
+        for kind in TYPES.values():
+            kind.model_rebuild()
+        kinds: list[Any] = [kind.__pydantic_core_schema__ for kind in TYPES.values()]
+        mapping = handler(core_schema.union_schema(kinds)) | {"required": ["type"]}
+        return {"anyOf": [{"enum": list(TYPES)}, mapping]}
 
 
 AnyScorer = Annotated[Scorer, _ByType()]

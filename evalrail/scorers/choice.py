@@ -13,14 +13,14 @@ _LABEL = (
     rf"(?:(?i-u:answer|(?:correct|right|best) (?:option|choice|one)|my choice)s?{_DECOR}*"
     r"(?i-u:(?: is| are| (?:would|should|must|will) be)(?:,? (?:therefore|clearly|actually),?)?)?"
     r"|(?-u:\b)(?:I|I'd|I'll|I will|I would|[Ww]e) (?:pick|choose|select|go with)"
-    rf"|\\boxed){_FILLER}+"
+    rf"|\\boxed){_FILLER}+|<answer>"
     r"|(?:(?:答案|正[确確]的?[选選][项項]|正解|答え|解答|回答)(?:[应應][该該]?)?[是为為选選は]?、?"
-    rf"|(?:故|[应應]|我|所以|因此)[选選][择擇]?){_FILLER}*"
+    rf"|(?:^|故|[应應]|我|所以|因此)[选選][择擇]?){_FILLER}*"
 )
 # A line that begins "Answer:" replaces earlier answers, even if it names no option.
 _HEADING = rf"(?m:^){_DECOR}*(?:(?i-u:(?:final )?answer)|答案){_DECOR}*[:：]{_FILLER}*"
 
-_OR = r"(?:[ ,)*]or[ (*](?:maybe |perhaps |possibly )?| OR |/|或者?|または|か)"
+_OR = r"(?:[ ,()*]or[ (*](?:maybe |perhaps |possibly )?| OR |/|或者?|または|か)"
 _AND = r"(?:[ ,)*]and[ (*]|[,，、&和与及と])"
 _GAP = rf"(?:{_DECOR}|[ ,，])*"
 # "(B) Paris or (C) Rome" hedges as "B or C" does.
@@ -33,12 +33,19 @@ _NO_WORD = (
 )
 _OPTIONS = rf"(?:[A-Za-z]{_JOIN})*(?:[B-HJ-Z]{_END}|(?:[A-Za-z]|[A-H]{{2,8}}){_NO_WORD})"
 
+# These look like statements of a choice, and say the opposite.
+_DISOWNED = (
+    r"(?i-u:(?:wrong|incorrect) (?:answer|option|choice|one)"
+    r"|answer [a-z] is (?:wrong|incorrect|not))"
+    r"|[错錯][误誤]的?答案|不正[确確]"
+)
 _STATEMENT = f"{_HEADING}(?:{_OPTIONS})?|(?:{_LABEL}){_OPTIONS}"
 _LEAD = f"^(?:{_HEADING}|{_LABEL})"
 # With no label, the options must open the reply and be set off from whatever follows them.
 _OPENING = (
     rf"^{_FILLER}*(?:[A-Za-z]{_JOIN})*(?:[A-Za-z]|[A-H]{{2,8}})"
-    rf"(?:{_DECOR}*(?:\s*$|\n|[。：、]|[.:](?:$|\s)| is (?:the )?(?:correct|right|best)|です)|[)）*])"
+    rf"(?:{_DECOR}*(?:\s*$|\n|[。：、]|[.:](?:$|\s)"
+    r"| is (?:the )?(?:correct|right|best)|です)|[)）*])"
 )
 _ANOTHER = rf"\n(?:{_DECOR}|[ -])*[A-Z][.):）：、]"
 _LETTERS = r"(?-u:\b)(?:[A-Za-z]|[A-H]{2,8})(?-u:\b)"
@@ -57,7 +64,7 @@ class Choice(Comparison):
 
     def pick(self, texts: pl.Series) -> pl.Series:
         text, stated = pl.col("text"), pl.col("stated")
-        frame = narrow(texts).to_frame("text")
+        frame = narrow(texts).str.replace_all(_DISOWNED, "…").to_frame("text")
         frame = frame.with_columns(stated=text.str.extract_all(_STATEMENT).list.last())
         # A reply that lists the options one by one has not chosen the first.
         opening = pl.when(~text.str.contains(_ANOTHER)).then(text.str.extract(_OPENING, 0))

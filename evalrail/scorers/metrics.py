@@ -11,6 +11,8 @@ from evalrail.scorers.rowwise import Mark, RowScorer
 from evalrail.scorers.text import Comparison, Wording
 from evalrail.scorers.words import UNSPACED, fold
 
+_COUNTS = "n-gram counts: "
+
 
 class EditSimilarity(Wording):
     """Scores 1 less the Levenshtein distance as a share of the longer text."""
@@ -44,6 +46,22 @@ class CorpusMetric(RowScorer, Comparison):
     def prepare(self) -> None:
         require("sacrebleu", "metrics")
 
+    # A reply with no answer is an empty translation. Leaving it out would raise the corpus's score.
+    def extracted(self, texts: pl.Series) -> pl.Series:
+        return super().extracted(texts).fill_null("")
+
+    def unanswered(self, cases: pl.DataFrame) -> pl.Expr:
+        return pl.lit(self.marks(cases.with_columns(answer=pl.lit("")))["detail"])
+
+    def corpus(self, details: pl.Series) -> float | None:
+        """Score all of a model's replies as one text. None if any one's counts are missing."""
+        if not details.str.starts_with(_COUNTS).fill_null(False).all():
+            return None
+        counts = details.str.strip_prefix(_COUNTS).str.split(" ").cast(pl.List(pl.Int64))
+        totals = counts.list.to_array(len(counts[0])).to_numpy().sum(axis=0).tolist()
+        standard = _sacrebleu(self.type.upper())
+        return round(float(standard._compute_score_from_stats(totals).score) / 100, 12)
+
     def mark(self, answer: str, given: list[str]) -> Mark:
         # sacreBLEU has no public way to get a sentence's counts, or a score from their sum.
         metric = self.metric(given)
@@ -51,7 +69,7 @@ class CorpusMetric(RowScorer, Comparison):
         best = max(metric._compute_score_from_stats(counts).score for counts in each)
         if len(given) > 1:
             each = metric._extract_corpus_statistics([answer], [[one] for one in given])
-        return min(best / 100, 1), " ".join(map(str, each[0]))
+        return min(best / 100, 1), _COUNTS + " ".join(map(str, each[0]))
 
 
 class Bleu(CorpusMetric):

@@ -1,7 +1,7 @@
 """A suite's scorers, applied together."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Literal, Self
 
@@ -14,6 +14,8 @@ from evalrail.schemas.settings import Settings, Written, as_list, explain
 from evalrail.schemas.tables import SCORES
 from evalrail.scorers.base import NO_TEXT, Scorer
 from evalrail.scorers.catalog import TYPES, AnyScorer, read_untrusted
+from evalrail.scorers.metrics import Bleu, Chrf, CorpusMetric
+from evalrail.scorers.similarity import Embed, Similarity
 
 # Raise this when a change to any scorer could change a score: it is part of every cache key.
 VERSION = 1
@@ -63,7 +65,7 @@ class Rules(Settings):
         scorers = [(s.model_dump(mode="json"), s.fingerprint()) for s in self.scorers]
         return digest(VERSION, scorers, self.pass_when, self.weights)
 
-    def applied(self, cases: pl.DataFrame) -> Iterator[tuple[Named, pl.DataFrame]]:
+    def _applied(self, cases: pl.DataFrame) -> Iterator[tuple[Named, pl.DataFrame]]:
         """Yield each set of scorers with the rows that it grades, numbered in `position`."""
         for plan, some in _by_plan(cases):
             yield self._scorers_of(plan), some
@@ -113,18 +115,46 @@ class Rules(Settings):
         own = _PLAN.map_batches(each, pl.Boolean, is_elementwise=True)
         return own.fill_null(decides(None)).alias("has_rule")
 
-    def grade(self, replies: pl.DataFrame) -> pl.DataFrame:
+    def grade(self, replies: pl.DataFrame, embed: Embed | None = None) -> pl.DataFrame:
         """Grade replies that are joined to their cases. The reply's `context` is `retrieved`.
 
         Returns, row for row: `passed` (null with no rule, or with an error), `final` (a final
         scorer failed it), `score` (the weighted composite), `scorers` (as stored) and `error`
-        (a scorer that gives a verdict raised).
+        (a scorer that gives a verdict raised). `embed` fetches the vectors for `similarity`.
         """
-        parts = [self._grade(scorers, some) for scorers, some in self.applied(replies)]
+        parts = [self._grade(scorers, some, embed) for scorers, some in self._applied(replies)]
         return pl.concat(parts).sort("position").drop("position") if parts else GRADES.to_frame()
 
-    def _grade(self, scorers: Named, replies: pl.DataFrame) -> pl.DataFrame:
-        marks = {name: scorer.grade(replies) for name, scorer in scorers.items()}
+    def unanswered(self, replies: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Give `scorers` and `score` to replies that cannot be graded, such as empty ones.
+
+        They still count in each of their scorers' means, as nothing earned.
+        """
+        for scorers, some in self._applied(replies):
+            blank = (
+                pl.lit(None, pl.Float64).alias("score"),
+                pl.lit(None, pl.Boolean).alias("passed"),
+            )
+            marks = [
+                pl.struct(pl.lit(name).alias("name"), *blank, detail=scorer.unanswered(some))
+                for name, scorer in scorers.items()
+            ]
+            nothing = 0.0 if any(self.weights.get(name) for name in scorers) else None
+            yield some.with_columns(scorers=_listed(marks), score=nothing)
+
+    def corpus_scores(self, marks: pl.Series) -> dict[str, float | None]:
+        """Return corpus-level BLEU and chrF, by scorer, from one model's stored `scorers`."""
+        known = {"bleu": Bleu, "chrf": Chrf} | {n: type(s) for n, s in _named(self.scorers).items()}
+        kinds = {name: kind for name, kind in known.items() if issubclass(kind, CorpusMetric)}
+        each = marks.explode().struct.unnest().filter(pl.col("name").is_in(list(kinds)))
+        by_name = each.group_by("name", maintain_order=True)
+        return {name: kinds[name]().corpus(some["detail"]) for (name,), some in by_name}
+
+    def _grade(self, scorers: Named, replies: pl.DataFrame, embed: Embed | None) -> pl.DataFrame:
+        marks = {
+            name: (s.given(replies, embed) if isinstance(s, Similarity) else s).grade(replies)
+            for name, s in scorers.items()
+        }
         deciding = {name: marks[name] for name, s in scorers.items() if not s.report_only}
         verdicts = [mark["passed"] for mark in deciding.values()]
         vetoes = [~mark["passed"] for name, mark in deciding.items() if scorers[name].final]
@@ -144,7 +174,7 @@ class Rules(Settings):
             passed=pl.when(error.is_null()).then(combine(verdicts) & ~final) if verdicts else None,
             final=final,
             score=weighted / sum(weights.values()) if weights else None,
-            scorers=pl.concat_list(listed) if listed else pl.lit([], GRADES["scorers"]),
+            scorers=_listed(listed),
             error=error,
         ).cast(GRADES)
 
@@ -164,6 +194,10 @@ def _by_plan(cases: pl.DataFrame) -> Iterator[tuple[str | None, pl.DataFrame]]:
     else:
         for (plan,), some in planned.group_by("plan", maintain_order=True):
             yield plan, some
+
+
+def _listed(marks: Sequence[pl.Expr | pl.Series]) -> pl.Expr:
+    return pl.concat_list(marks) if marks else pl.lit([], GRADES["scorers"])
 
 
 def _called(scorer: Scorer, name: str) -> Scorer:

@@ -19,7 +19,7 @@ from evalrail.schemas.settings import Texts, locate
 from evalrail.scorers.base import Share
 from evalrail.scorers.rowwise import Mark, RowScorer
 
-_FENCE = r"```[\w+-]*\s*(.*?)\s*```"
+_FENCE = r"```[\w+-]*(.*?)```"
 _ABSENT = object()
 
 
@@ -50,7 +50,7 @@ class Structured(RowScorer):
             texts += re.findall(_FENCE, answer, re.DOTALL)[-1:]
         for text in texts:
             try:
-                document = self.parse(text)
+                document = self.parse(text.strip())
             except (ValueError, SyntaxError, RecursionError) as error:
                 problem = str(error)
             else:

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from evalrail.schemas.settings import Texts
 from evalrail.scorers.base import Scorer, Share
 from evalrail.scorers.patterns import Pattern, checked, found
-from evalrail.scorers.words import fold, has_words, squad
+from evalrail.scorers.words import fold, has_words, mend, squad
 
 Values = Annotated[Texts, Field(min_length=1)]
 
@@ -135,16 +135,17 @@ class F1(Wording):
     normalize: Literal["basic", "squad"] = "squad"
 
     def compare(self, pairs: pl.DataFrame) -> pl.Series:
-        answer, expected, word = pl.col("answer"), pl.col("expected"), pl.col("word")
-        rows = pairs.select(
-            # With its own space on each side, a word can be counted without splitting the reply.
-            spaced=" " + answer.str.replace_all(" ", "  ", literal=True) + " ",
-            word=expected.str.split(" "),
-            size=sum(text.str.count_matches(" ", literal=True) + 1 for text in (answer, expected)),
-        ).with_row_index("row")
-        wanted = rows.select("row", word).explode("word").group_by("row", "word").len()
-        given = (
-            pl.lit(rows["spaced"]).gather("row").str.count_matches(" " + word + " ", literal=True)
-        )
+        answer, expected = pairs["answer"], pairs["expected"]
+        words = expected.str.split(" ").to_frame("word").with_row_index("row").explode("word")
+        wanted = words.group_by("row", "word").len()
+        # Words are counted without splitting the reply. To count past one, neighbours may not
+        # share the space between them.
+        said = (" " + answer + " ").gather(wanted["row"])
+        said = mend(said, wanted["len"] > 1, lambda some: some.str.replace_all(" ", "  "))
+        given = said.str.count_matches(" " + wanted["word"] + " ", literal=True)
         shared = wanted.select("row", shared=pl.min_horizontal(given, "len")).group_by("row").sum()
-        return 2 * shared.sort("row")["shared"] / rows["size"]
+        overlap = shared.sort("row")["shared"]
+        # With no word in common the score is 0 at any length, so those replies go uncounted.
+        counted = answer.set(overlap == 0, "")
+        spaces = sum(text.str.count_matches(" ", literal=True) for text in (counted, expected))
+        return 2 * overlap / (spaces + 2)

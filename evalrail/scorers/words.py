@@ -15,20 +15,24 @@ _WIDE = {chr(ord(c) + 0xFEE0): c for c in string.ascii_letters + string.digits +
 _KANA = "\uff66-\uff9f"
 _CASELESS = {"ß": "ss", "ς": "σ", "i\u0307": "i", "ﬁ": "fi", "ﬂ": "fl"}
 _PLAIN = {"‘": "'", "’": "'", "“": '"', "”": '"', "\u2212": "-", OPEN: "\ufffd", CLOSE: "\ufffd"}
-_SPACES = r"\s{2,}|[\s--[ ]]"
+_PUNCTUATION = string.punctuation.encode()
 
 
-def mend(texts: pl.Series, where: str, change: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """Apply a slow change only to the texts that match a pattern."""
-    rows = texts.str.contains(where).arg_true()
+def mend(
+    texts: pl.Series, where: str | pl.Series, change: Callable[[pl.Series], pl.Series]
+) -> pl.Series:
+    """Apply a slow change only to the texts that match a pattern, or that a mask selects."""
+    rows = (texts.str.contains(where) if isinstance(where, str) else where).arg_true()
     return texts.clone().scatter(rows, change(texts.gather(rows))) if len(rows) else texts
+
+
+def beyond_ascii(texts: pl.Series) -> pl.Series:
+    return texts.str.len_bytes() != texts.str.len_chars()
 
 
 def narrow(texts: pl.Series) -> pl.Series:
     """Write full-width letters and digits, curly quotes and the minus sign as ASCII."""
-    plain = _WIDE | _PLAIN
-    either = "[" + "".join(plain) + "]"
-    return mend(texts, either, lambda some: some.str.replace_many(plain))
+    return mend(texts, beyond_ascii(texts), lambda some: some.str.replace_many(_WIDE | _PLAIN))
 
 
 def fold(texts: pl.Series, case_sensitive: bool = False) -> pl.Series:
@@ -37,11 +41,15 @@ def fold(texts: pl.Series, case_sensitive: bool = False) -> pl.Series:
     def unicode(some: pl.Series) -> pl.Series:
         some = mend(narrow(some), f"[{_KANA}]", lambda kana: kana.str.normalize("NFKC"))
         some = mend(some, "[\\p{M}\u1100-\u11ff\u2126\u212b\uf900-\ufaff]", _composed)
-        return some if case_sensitive else some.str.replace_many(_CASELESS)
+        return _single_spaced(some if case_sensitive else some.str.replace_many(_CASELESS))
 
     texts = texts if case_sensitive else texts.str.to_lowercase()
-    texts = mend(texts, r"[^\x00-\x7f]", unicode)
-    return texts.str.replace_all(_SPACES, " ").str.strip_chars(" ")
+    texts = mend(texts, beyond_ascii(texts), unicode).str.replace_all("\n", " ", literal=True)
+    return mend(texts, r"  |[\t-\r]", _single_spaced).str.strip_chars(" ")
+
+
+def _single_spaced(texts: pl.Series) -> pl.Series:
+    return texts.str.replace_all(r"\s{2,}|[\s--[ ]]", " ")
 
 
 def _composed(texts: pl.Series) -> pl.Series:
@@ -50,10 +58,19 @@ def _composed(texts: pl.Series) -> pl.Series:
 
 def squad(texts: pl.Series, case_sensitive: bool = False) -> pl.Series:
     """Normalise as SQuAD does, dropping punctuation and articles. Each Han or kana is a word."""
-    bare = fold(texts, case_sensitive).str.replace_all(r"[\p{P}[:punct:]]+", "")
-    bare = mend(bare, f"[{UNSPACED}]", lambda some: some.str.replace_all(f"[{UNSPACED}]", " $0 "))
-    padded = " " + bare + " "
-    return padded.str.replace_all(r" (?:(?i-u:a|an|the)? )+", " ").str.strip_chars(" ")
+
+    def unicode(some: pl.Series) -> pl.Series:
+        return some.str.replace_all(r"\p{P}+", "").str.replace_all(f"[{UNSPACED}]", " $0 ")
+
+    # Deleting bytes from the whole column at once is several times faster than a pattern.
+    joined = (" " + fold(texts, case_sensitive) + " ").str.join(CLOSE).cast(pl.Binary).item()
+    bare = pl.Series([joined.translate(None, _PUNCTUATION)]).cast(pl.String)
+    padded = bare.str.split(CLOSE).explode().head(len(texts))
+    padded = mend(padded, beyond_ascii(padded), unicode)
+    # The first article is spelled out because a search for whole literals is the fast kind.
+    flags = "(?i-u)" if case_sensitive else ""
+    articles = flags + "(?:  | a | an | the )(?:(?:a|an|the)? )*"
+    return padded.str.replace_all(articles, " ").str.strip_chars(" ")
 
 
 # Korean joins particles to a word, so its words have no edges to look for either.
@@ -74,4 +91,5 @@ def has_words(text: pl.Expr, phrase: pl.Expr) -> pl.Expr:
     # Each occurrence shrinks to a mark between its end characters. One fixed pattern can then
     # check all rows, where a pattern for each phrase would have to be compiled row by row.
     shrunk = pl.concat_str(phrase.str.head(1), pl.lit(OPEN), phrase.str.tail(1))
-    return text.str.split(phrase).list.join(shrunk).str.contains(_WHOLE)
+    likely = pl.when(text.str.contains(phrase, literal=True)).then(text)
+    return likely.str.split(phrase).list.join(shrunk).str.contains(_WHOLE).fill_null(False)

@@ -13,6 +13,7 @@ from evalrail.models.pacing import Limiter
 from evalrail.models.source import Source
 from evalrail.models.sources import source_for
 from evalrail.schemas.run import Manifest
+from evalrail.scorers.similarity import Similarity
 from evalrail.stages.progress import Progress
 from evalrail.store import Store
 from evalrail.suite import Grading, Suite
@@ -57,6 +58,15 @@ class Job:
     def judge(self) -> Source | None:
         return source_for(self.suite.judge, "the judge", True) if self.suite.judge else None
 
+    @cached_property
+    def embedders(self) -> dict[str, Source]:
+        """The source of each `similarity` scorer's embeddings, by the scorer's `endpoint_key`."""
+        return {
+            scorer.endpoint_key: scorer.source()
+            for scorer in self.suite.scorers
+            if isinstance(scorer, Similarity)
+        }
+
     def run(self, run_id: str) -> Manifest:
         if run_id not in self._runs:
             self._runs[run_id] = self.store.runs.get(run_id)
@@ -66,6 +76,10 @@ class Job:
         """Raise InputError if a source could not be asked, or not within the budget."""
         self.check_budget(source)
         source.connect()
+        # A model's replies are worth paying for only if they can then be scored.
+        if isinstance(source.endpoint, Model):
+            for embedder in self.embedders.values():
+                self.connect(embedder)
 
     def check_budget(self, source: Source) -> None:
         budget = self.suite.budget

@@ -1,11 +1,14 @@
 """The third stage: give each planned reply an outcome by the rules."""
 
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from evalrail.schemas.keys import digest
 from evalrail.schemas.tables import PLANNED, REPLIES, SCORES
+from evalrail.scorers.similarity import Embed
+from evalrail.stages.embed import embed
 from evalrail.stages.job import Job
 from evalrail.stages.requests import planned
 from evalrail.stages.work import Work
@@ -35,8 +38,11 @@ def score(job: Job, work: Work) -> Work:
         return replace(work, scores=file, cached=True)
     files, rows = replies_with_cases(job, work)
     key = digest(VERSION, rules, cases, files)
-    file = store.scorings.write_scores(shard, key, by_rules(job.suite, rows))
-    return replace(work, scores=file, cached=False)
+    scores = by_rules(job.suite, rows, partial(embed, job, shard))
+    work = replace(work, scores=store.scorings.write_scores(shard, key, scores), cached=False)
+    for source in job.embedders.values():
+        work = work.noting(job.stopped(source))
+    return work
 
 
 def replies_with_cases(job: Job, work: Work) -> tuple[list[str], pl.DataFrame]:
@@ -53,7 +59,7 @@ def replies_with_cases(job: Job, work: Work) -> tuple[list[str], pl.DataFrame]:
     )
 
 
-def by_rules(suite: Grading, rows: pl.DataFrame) -> pl.DataFrame:
+def by_rules(suite: Grading, rows: pl.DataFrame, embed: Embed | None = None) -> pl.DataFrame:
     """Return the scores of replies that are joined to their cases, row for row."""
     rows = rows.with_row_index("row").with_columns(
         outcome=_before_rules(suite.allow_truncated),
@@ -61,7 +67,7 @@ def by_rules(suite: Grading, rows: pl.DataFrame) -> pl.DataFrame:
         varies=_varies() if rows["repeat"].max() else None,
     )
     gradeable, rest = rows.filter(pl.col("outcome").is_null()), rows.drop_nulls("outcome")
-    gradeable = gradeable.with_columns(suite.grade(gradeable)).with_columns(
+    gradeable = gradeable.with_columns(suite.grade(gradeable, embed)).with_columns(
         outcome=_first_of(
             unscored=~pl.col("graded"),
             grading_error=pl.col("error").is_not_null(),
@@ -69,12 +75,7 @@ def by_rules(suite: Grading, rows: pl.DataFrame) -> pl.DataFrame:
             fail=pl.lit(True),
         )
     )
-    parts = [gradeable]
-    for scorers, some in suite.applied(rest):
-        # These replies still count in each of their scorers' means, as nothing earned.
-        marks = pl.Series([[{"name": name} for name in scorers]], dtype=SCORES.polars["scorers"])
-        nothing = 0.0 if any(suite.weights.get(name) for name in scorers) else None
-        parts.append(some.with_columns(scorers=pl.lit(marks).first(), score=nothing))
+    parts = [gradeable, *suite.unanswered(rest)]
     scores = pl.concat(SCORES.conform(part).with_columns(part["row"]) for part in parts)
     passed_by = pl.when(pl.col("outcome") == "pass").then(pl.lit("rules"))
     return scores.sort("row").drop("row").with_columns(passed_by=passed_by)

@@ -1,6 +1,3 @@
-import os
-from pathlib import Path
-
 import polars as pl
 import pytest
 
@@ -59,10 +56,3 @@ def lacking():
         return Rules(scorers=[scorer]).lacking(frame_of({"expected": expected, **more}))[0]
 
     return lacking
-
-
-@pytest.fixture(scope="session")
-def published():
-    if not (folder := os.environ.get("EVALRAIL_PUBLIC_DATA")):
-        pytest.skip("EVALRAIL_PUBLIC_DATA is not set")
-    return Path(folder)

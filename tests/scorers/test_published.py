@@ -30,10 +30,10 @@ def grade(replies):
     return grade
 
 
-def test_the_last_number_agrees_with_every_gsm8k_label(published, grade):
+def test_the_last_number_agrees_with_every_gsm8k_label(public_data, grade):
     solved = [
         {"text": v["solution"], "expected": row["ground_truth"].split("A: ")[-1], **v}
-        for row in lines(published / "gsm8k/example_model_solutions.jsonl.gz")
+        for row in lines(public_data / "gsm8k/example_model_solutions.jsonl.gz")
         for v in row.values()
         if isinstance(v, dict)
     ]
@@ -54,17 +54,17 @@ def test_the_last_number_agrees_with_every_gsm8k_label(published, grade):
         ("object_counting", "numeric", 93.2),
     ],
 )
-def test_bbh_gives_its_published_figures(published, grade, task, scorer, percent):
-    [saved] = lines(published / f"bbh/{task}.cot.json.gz")
+def test_bbh_gives_its_published_figures(public_data, grade, task, scorer, percent):
+    [saved] = lines(public_data / f"bbh/{task}.cot.json.gz")
     rows = [{"text": row["prediction"], "expected": row["target"]} for row in saved["outputs"]]
 
     assert grade(scorer, rows)["passed"].mean() * 100 == pytest.approx(percent)
 
 
 def test_gaokao_gives_121_by_its_own_rule_and_118_when_naming_several_options_fails(
-    published, grade
+    public_data, grade
 ):
-    path = published / "gaokao/gpt-4-0314_2010-2022_Biology_MCQs.json"
+    path = public_data / "gaokao/gpt-4-0314_2010-2022_Biology_MCQs.json"
     rows = [
         {"text": row["model_output"], "expected": row["standard_answer"]}
         for row in json.loads(path.read_text("utf-8"))["example"]
@@ -81,21 +81,21 @@ def test_gaokao_gives_121_by_its_own_rule_and_118_when_naming_several_options_fa
     ]
 
 
-def test_nq301_gives_its_exact_match_and_f1(published, grade):
-    saved = lines(published / "nq301/NQ301_text-davinci-003_zeroshot.jsonl")
+def test_nq301_gives_its_exact_match_and_f1(public_data, grade):
+    saved = lines(public_data / "nq301/NQ301_text-davinci-003_zeroshot.jsonl")
     rows = [{"text": row["prediction"], "expected": row["answer"]} for row in saved]
 
     assert grade({"type": "exact", "normalize": "squad"}, rows)["passed"].sum() == 38
     assert round(grade("f1", rows)["score"].mean() * 100, 1) == 27.5
 
 
-def test_exact_match_passes_341_of_nq301s_labelled_answers(published, grade):
+def test_exact_match_passes_341_of_nq301s_labelled_answers(public_data, grade):
     def key(question):
         return re.sub(r"\W", "", question.lower())
 
-    saved = lines(published / "nq301/NQ301_text-davinci-003_zeroshot.jsonl")
+    saved = lines(public_data / "nq301/NQ301_text-davinci-003_zeroshot.jsonl")
     accepted = {key(row["question"]): row["answer"] for row in saved}
-    labelled = table(published / "nq301/NQ301_human.tsv")[1:]
+    labelled = table(public_data / "nq301/NQ301_human.tsv")[1:]
     rows = [{"text": row[2], "expected": accepted[key(row[1])]} for row in labelled]
 
     passed = grade({"type": "exact", "normalize": "squad"}, rows)["passed"]
@@ -104,8 +104,8 @@ def test_exact_match_passes_341_of_nq301s_labelled_answers(published, grade):
     assert sum(p and row[3] != "Yes" for p, row in zip(passed, labelled, strict=True)) == 20
 
 
-def test_every_mgsm_answer_is_read_inside_a_chinese_sentence(published, grade):
-    cases = table(published / "mgsm/mgsm_zh.tsv")
+def test_every_mgsm_answer_is_read_inside_a_chinese_sentence(public_data, grade):
+    cases = table(public_data / "mgsm/mgsm_zh.tsv")
 
     def replying(off_by):
         return [
@@ -120,17 +120,17 @@ def test_every_mgsm_answer_is_read_inside_a_chinese_sentence(published, grade):
     assert grade("numeric", replying(1))["passed"].sum() == 0
 
 
-def test_humanevals_canonical_solutions_all_pass(published, grade):
+def test_humanevals_canonical_solutions_all_pass(public_data, grade):
     rows = [
         {**row, "input": row["prompt"], "text": row["canonical_solution"]}
-        for row in lines(published / "humaneval/HumanEval.jsonl.gz")
+        for row in lines(public_data / "humaneval/HumanEval.jsonl.gz")
     ]
 
     assert grade("code", rows)["passed"].sum() == 164
 
 
-def test_gpt4s_humaneval_solutions_agree_with_their_labels(published, grade):
-    saved = lines(published / "humaneval/reflexion_humaneval_py_pass_at_1.jsonl")
+def test_gpt4s_humaneval_solutions_agree_with_their_labels(public_data, grade):
+    saved = lines(public_data / "humaneval/reflexion_humaneval_py_pass_at_1.jsonl")
     rows = [{**row, "preamble": row["prompt"], "text": row["solution"]} for row in saved]
 
     passed = grade("code", rows)["passed"]

@@ -99,6 +99,7 @@ def test_the_suites_scorers_cannot_pass_a_reply_that_should_have_been_a_refusal(
     "own",
     [
         "python",
+        {"type": "similarity", "model": "openai/m", "api_key_env": "HOME"},
         {"type": "python", "function": "os:system"},
         {"type": "expression", "function": "os:system"},
         {"type": "code", "sandbox": ["python3"]},

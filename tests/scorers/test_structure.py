@@ -21,6 +21,7 @@ PERSON = {"type": "object", "required": ["age"], "properties": {"age": {"type": 
         ("json", "{} {}", False),
         pytest.param("json", "[" * 100_000, False, id="deep"),
         ("xml", '<?xml version="1.0"?><a><b c="值"/></a>', True),
+        pytest.param("json", "```json" + " " * 100_000 + "{", False, id="runaway spaces"),
         ("xml", "<a><b></a>", False),
         ({"type": "json_schema", "schema": PERSON}, '{"age": 3}', True),
         ({"type": "json_schema", "schema": PERSON}, '{"age": "3"}', False),
