@@ -1,8 +1,9 @@
 """Objects in an S3-compatible bucket."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 import boto3
@@ -30,6 +31,12 @@ _MENDS = {
 _MEND = "Check AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 
 
+@cache
+def _client_for(_settings: frozenset[tuple[str, str]]) -> "S3Client":
+    """Making a client is slow, and the service opens its store for every request."""
+    return boto3.Session().client("s3", config=_CONFIG)
+
+
 class Bucket:
     def __init__(self, url: str) -> None:
         self.location = url.rstrip("/")
@@ -39,7 +46,7 @@ class Bucket:
     @cached_property
     def _client(self) -> "S3Client":
         try:
-            return boto3.Session().client("s3", config=_CONFIG)
+            return _client_for(frozenset(v for v in os.environ.items() if v[0].startswith("AWS_")))
         except ValueError as error:
             raise StoreError(f"{self.location}: {error}. {_MEND}") from None
 
