@@ -28,6 +28,17 @@ def show_run(run: Run, summary: Summary, failures: int = 3) -> None:
     for failure in run.failures(failures).iter_rows(named=True):
         say()
         show_result(failure, longest=160)
+    _show_closing(summary)
+
+
+def show_verdict(summary: Summary) -> None:
+    """Print what a summary says by itself, for a run in a store that is not at hand."""
+    say(f"{summary.suite}: run {summary.run_id}\n", "bold")
+    _show_figures(summary.models)
+    _show_closing(summary)
+
+
+def _show_closing(summary: Summary) -> None:
     if lines := list(_closing_lines(summary)):
         say()
     for line, style in lines:
