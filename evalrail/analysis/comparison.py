@@ -148,7 +148,7 @@ def _said(side: Side, wanted: pl.DataFrame, basis: Basis) -> dict[str, Said]:
     """Of a case's repeats, show one that passed on its better side and one that did not."""
     if wanted.is_empty():
         return {}
-    rows = on_basis(side.scores, basis).join(wanted, "case_id").filter(PASSED == pl.col("passing"))
+    rows = on_basis(side.scores, basis).join(wanted, "case_id").filter(pl.col("passing") == PASSED)
     rows = rows.sort("repeat").unique("case_id", keep="first")
     places = side.metadata["id"].is_in(wanted["case_id"].implode()).arg_true()
     logs = [

@@ -66,10 +66,8 @@ def pin(
     if as_json:
         print_json(made)
     else:
-        state = "no longer" if remove else "now"
-        say(
-            f"Run {made.run_id} is {state} the baseline of {made.suite} for {', '.join(made.models)}."
-        )
+        state, models = "no longer" if remove else "now", ", ".join(made.models)
+        say(f"Run {made.run_id} is {state} the baseline of {made.suite} for {models}.")
 
 
 def slices(

@@ -98,9 +98,9 @@ def _show_flips(results: "Sequence[Rescored]", most: int) -> None:
         return
     say()
     grid = table("flipped case", "model", "before", "after", "runs", left=4)
-    for flip in shown:
-        style = "green" if flip[-1] == "pass" else "red"
-        grid.add_row(*(plain(text, 40) for text in flip), count(len(runs[flip])), style=style)
+    for kind in shown:
+        style = "green" if kind[-1] == "pass" else "red"
+        grid.add_row(*(plain(text, 40) for text in kind), count(len(runs[kind])), style=style)
     show_table(grid)
     last = [result for result in results if any(c.flips for c in result.changes)][-1]
     if not last.dry_run:

@@ -6,6 +6,7 @@ import polars as pl
 
 from evalrail.analysis.baselines import named
 from evalrail.analysis.power import weaknesses
+from evalrail.cases.names import find_field
 from evalrail.cases.selecting import filtered
 from evalrail.errors import InputError, NotFoundError, suggest
 from evalrail.stages.job import Job
@@ -16,9 +17,16 @@ def check_gate(job: Job, cases: pl.DataFrame) -> None:
     gate = job.suite.gate
     check_baseline(job)
     for number, part in enumerate(gate.slices):
-        filtered(cases, part.where, f"gate.slices[{number}]: where")
+        place = f"gate.slices[{number}].where"
+        for name in part.where:
+            if (stored := find_field(cases, name, place)) != name:
+                raise InputError(f'{place}: write "{name}" as the cases have it: "{stored}".')
+        filtered(cases, part.where, place)
     if gate.scorers:
-        known = {name for scorers, _ in job.suite.applied(cases) for name in scorers}
+        # Even a case with no reply lists its scorers.
+        known = {
+            mark["name"] for some in job.suite.unanswered(cases) for mark in some["scorers"][0]
+        }
         for name in gate.scorers.keys() - known:
             raise InputError(f'gate.scorers: there is no scorer "{name}". {suggest(name, known)}')
 

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import polars as pl
 
@@ -58,7 +59,8 @@ class Batch:
 
     def complete(self, shards: Iterable[Work]) -> Iterator[tuple[Manifest, list[Work]]]:
         """Yield each run as soon as all its shards, and those of the older runs, have arrived."""
-        waiting, arrived = deque(self.runs), defaultdict(list)
+        waiting = deque(self.runs)
+        arrived: dict[str, list[Work]] = defaultdict(list)
 
         def ready() -> Iterator[tuple[Manifest, list[Work]]]:
             while waiting:
@@ -94,7 +96,12 @@ class Batch:
         error = str(self._errors[run_id])
         if run_id in self._lanes:
             return Rescored(**dict(self._job.run(run_id).ungraded()), error=error)
-        unknown = {"suite": "", "started_at": None, "dataset_hash": "", "models": []}
+        unknown: dict[str, Any] = {
+            "suite": "",
+            "started_at": None,
+            "dataset_hash": "",
+            "models": [],
+        }
         return Rescored(**unknown, run_id=run_id, status="incomplete", error=error)
 
 
