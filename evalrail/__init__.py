@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evalrail.api.comparing import compare, pin, slices
+    from evalrail.api.judging import rank_judges
+    from evalrail.api.labels import import_labels, sample_labels
     from evalrail.api.querying import sql
     from evalrail.api.reading import Run, list_runs, load_run
     from evalrail.api.rescoring import rescore
@@ -22,12 +24,15 @@ _HOMES = {
     "Suite": "suite",
     "check": "api.running",
     "compare": "api.comparing",
+    "import_labels": "api.labels",
     "list_runs": "api.reading",
     "load_run": "api.reading",
     "pin": "api.comparing",
+    "rank_judges": "api.judging",
     "rescore": "api.rescoring",
     "resume": "api.running",
     "run": "api.running",
+    "sample_labels": "api.labels",
     "slices": "api.comparing",
     "sql": "api.querying",
 }
@@ -40,12 +45,15 @@ __all__ = [
     "Suite",
     "check",
     "compare",
+    "import_labels",
     "list_runs",
     "load_run",
     "pin",
+    "rank_judges",
     "rescore",
     "resume",
     "run",
+    "sample_labels",
     "slices",
     "sql",
 ]

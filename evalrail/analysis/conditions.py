@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import polars as pl
 
+from evalrail.analysis.correction import corrected_finding
 from evalrail.analysis.drops import drops
 from evalrail.analysis.evidence import Evidence, Scope
 from evalrail.analysis.gate import Gate
@@ -19,8 +20,10 @@ _WORST_FIRST: list[Verdict] = ["fail", "inconclusive", "pass"]
 
 def findings(gate: Gate, models: Sequence[Evidence]) -> list[list[Finding]]:
     """Return what every condition finds of each model."""
+    floor = gate.min_pass_rate if gate.rate == "corrected" else None
     return [
-        [
+        ([] if floor is None else [corrected_finding(model.model, floor)])
+        + [
             Finding(verdict=verdict, reason=reason)
             for found in (against_baseline, *(condition(gate, model) for condition in CONDITIONS))
             for verdict, reason in found
@@ -35,7 +38,7 @@ def worst(found: Sequence[Finding]) -> Finding | None:
 
 
 def _pass_rates(gate: Gate, model: Evidence) -> Found:
-    for scope in (model.whole, *model.slices):
+    for scope in model.slices if gate.rate == "corrected" else (model.whole, *model.slices):
         if (floor := scope.limits.min_pass_rate) is not None:
             yield _pass_rate(scope, floor, " by the rules alone" if gate.rate == "rules" else "")
 

@@ -57,11 +57,11 @@ def gather(
     """`scores` are the side's, with their clusters."""
     (baseline, pinned), pairs, found = baselines, None, {}
     if isinstance(baseline, Baseline):
-        pairs = pair(baseline.side, side, gate.rate).pairs
+        pairs = pair(baseline.side, side, gate.basis).pairs
         found["baseline"] = _against(baseline, pairs)
     if pinned:
-        found["since_pin"] = _against(pinned, pair(pinned.side, side, gate.rate).pairs)
-    scores, slices = on_basis(scores, gate.rate), []
+        found["since_pin"] = _against(pinned, pair(pinned.side, side, gate.basis).pairs)
+    scores, slices = on_basis(scores, gate.basis), []
     for part in gate.slices:
         ids = side.cases.filter(matching(part.where))["id"]
         # A partial run leaves cases out on purpose.

@@ -1,7 +1,7 @@
 """The settings of a gate. conditions.py applies them."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -10,6 +10,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     field_validator,
+    model_validator,
 )
 
 from evalrail.analysis.rates import Basis
@@ -46,7 +47,7 @@ class Gate(Limits):
     slices: Annotated[list[SliceGate], BeforeValidator(as_list)] = Field(default_factory=list)
     # The least mean score, by the scorer's name.
     scorers: dict[Text, Share] = Field(default_factory=dict)
-    rate: Basis = "judged"
+    rate: Literal["judged", "rules", "corrected"] = "judged"
     max_latency_p95: PositiveFloat | None = None
     max_cost_usd: NonNegativeFloat | None = None
 
@@ -58,6 +59,17 @@ class Gate(Limits):
                 f'"{name}" moves with each run, this one too. Write previous, pinned or an id.'
             )
         return name
+
+    @model_validator(mode="after")
+    def _corrects_something(self) -> Self:
+        if self.rate == "corrected" and self.min_pass_rate is None:
+            raise ValueError("`rate: corrected` applies to the gate's own min_pass_rate. Give one.")
+        return self
+
+    @property
+    def basis(self) -> Basis:
+        """What slices and baselines count. Labels correct only a model's whole rate."""
+        return "rules" if self.rate == "rules" else "judged"
 
     @property
     def against(self) -> str | None:

@@ -20,7 +20,8 @@ def on_basis(scores: pl.DataFrame, basis: Basis) -> pl.DataFrame:
     if basis != "rules":
         return scores
     judged = pl.col("judge_reused").is_not_null() & pl.col("passed_by").ne_missing("rules")
-    return scores.with_columns(outcome=pl.when(judged).then(pl.lit("fail")).otherwise("outcome"))
+    before = pl.when("audited").then(pl.lit("pass")).when(judged).then(pl.lit("fail"))
+    return scores.with_columns(outcome=before.otherwise("outcome"))
 
 
 def with_clusters(rows: pl.DataFrame, cases: pl.DataFrame) -> pl.DataFrame:

@@ -4,7 +4,8 @@ from math import comb
 
 import polars as pl
 
-from evalrail.analysis.rates import OPEN, PASSED, rate_of
+from evalrail.analysis.judged import audit, rubric_means
+from evalrail.analysis.rates import OPEN, PASSED, on_basis, rate_of
 from evalrail.schemas.summary import (
     Consistency,
     JudgeUse,
@@ -28,6 +29,9 @@ def summarise(name: str, scores: pl.DataFrame, repeats: int) -> ModelSummary:
         **rate.model_dump(exclude={"cases", "unresolved"}),
         passed_by_rules=rate.passed - by_judge,
         passed_by_judge=by_judge,
+        rules_pass_rate=on_basis(scores, "rules")
+        .select(PASSED.filter(pl.col("graded")).mean())
+        .item(),
         outcomes=Outcomes.model_validate(dict(scores["outcome"].value_counts().iter_rows())),
         scorers=_scorer_means(scores),
         score=scores.select(pl.col("score").mean()).item(),
@@ -37,6 +41,8 @@ def summarise(name: str, scores: pl.DataFrame, repeats: int) -> ModelSummary:
         latency=latency_of(scores),
         consistency=_consistency(scores, repeats) if repeats > 1 else None,
         judge=_judge_use(scores),
+        audit=audit(scores),
+        rubric=rubric_means(scores),
         provider_models=scores["provider_model"].drop_nulls().unique().sort().to_list(),
         dropped_params=scores["dropped_params"].drop_nulls().unique().sort().to_list(),
     )
@@ -89,7 +95,9 @@ def _judge_use(scores: pl.DataFrame) -> JudgeUse | None:
     asked = scores.filter(pl.col("judge_reused").is_not_null())
     if asked.is_empty():
         return None
-    billed = asked.filter(~OPEN | pl.col("judge_cost_usd").is_not_null())
+    billed = asked.filter(
+        pl.col("judge_passed").is_not_null() | pl.col("judge_cost_usd").is_not_null()
+    )
     billed = billed.select(
         cost_usd="judge_cost_usd", reused_from=pl.when("judge_reused").then(pl.lit("store"))
     )

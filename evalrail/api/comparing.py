@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evalrail.analysis import baselines
 from evalrail.analysis.baselines import Choice
@@ -16,6 +17,10 @@ from evalrail.schemas.comparison import Comparison
 from evalrail.schemas.pin import Pin
 from evalrail.store import Store
 
+if TYPE_CHECKING:
+    from evalrail.api.judging import Judging
+    from evalrail.stages.progress import Progress
+
 LISTED = 1000
 
 
@@ -28,12 +33,17 @@ def compare(
     rate: Basis = "judged",
     as_graded: bool = False,
     limit: int | None = LISTED,
+    judge: "bool | Judging" = False,
+    overrides: Sequence[str] = (),
+    progress: "Progress | None" = None,
 ) -> Comparison:
     """Pair two runs, or two models of one run, case by case. Each is RUN or RUN:MODEL.
 
     `baseline` may also be `pinned` or `previous`. `by` names the metadata columns to slice by,
     and defaults to those with few values. `limit` bounds how many regressed and improved cases
     come with their replies. Runs that were graded differently are refused, unless `as_graded`.
+
+    `judge` also asks which reply is better: the judge of a suite, or with True of the candidate's.
     """
     if rate not in ("judged", "rules"):
         raise InputError(f'There is no rate "{rate}" to compare. Choose judged or rules.')
@@ -48,7 +58,14 @@ def compare(
     else:
         old, new = _one_model_each(baselines.named(opened, baseline), new)
     columns = [by] if isinstance(by, str) else by
-    return comparison(opened, old, new, by=columns, basis=rate, as_graded=as_graded, limit=limit)
+    result = comparison(opened, old, new, by=columns, basis=rate, as_graded=as_graded, limit=limit)
+    if not judge:
+        return result
+    from evalrail.api.judging import preferences
+
+    suite = None if judge is True else judge
+    found = preferences(opened, old, new, suite, overrides, limit, progress)
+    return result.model_copy(update={"judge": found})
 
 
 def slices(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from evalrail.analysis.labelled import with_labels
 from evalrail.errors import DamagedError, NotFoundError, suggest
 from evalrail.schemas.run import Manifest, Scoring, Shard
 from evalrail.schemas.summary import Summary
@@ -32,7 +33,7 @@ class Run:
 
     def __init__(self, store: Store, manifest: Manifest, scoring: Scoring | None) -> None:
         self.store, self.manifest, self.scoring = store, manifest, scoring
-        self.summary = scoring.summary if scoring else manifest.ungraded()
+        self.summary = with_labels(store, scoring) if scoring else manifest.ungraded()
         self.case_set = scoring.cases if scoring else manifest.cases
 
     def __repr__(self) -> str:
@@ -159,7 +160,7 @@ def list_runs(
         notes = []
         try:
             if scoring := opened.scorings.current(run_id):
-                return scoring.summary
+                return with_labels(opened, scoring)
         except DamagedError as error:
             notes.append(str(error))
         run = opened.runs.find(run_id)

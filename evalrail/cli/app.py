@@ -6,6 +6,7 @@ from evalrail.cli import (
     comparing,
     deleting,
     importing,
+    labels,
     querying,
     reading,
     rescoring,
@@ -44,6 +45,7 @@ for command in (
 ):
     app.command()(command)
 app.command("import")(importing.import_logs)
+app.add_typer(labels.app, name="label")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,12 +1,14 @@
 """The commands that compare runs, pin a baseline, and split a result into slices."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from evalrail.cli import options
 from evalrail.cli.console import plain, print_json, say, show_table, table
 from evalrail.cli.figures import count, span
+from evalrail.errors import InputError
 
 By = Annotated[
     list[str] | None,
@@ -34,18 +36,43 @@ def compare(
             help="How many regressed and improved cases to show. Default: 5, or 1,000 in JSON.",
         ),
     ] = None,
+    judge: Annotated[
+        bool, Option("--judge", help="Also ask the judge which reply is better, in both orders.")
+    ] = False,
+    suite: Annotated[
+        Path | None,
+        Option("--with", metavar="SUITE", help="Whose judge to ask. Default: the candidate's."),
+    ] = None,
+    overrides: options.Overrides = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Compare two runs, or two models of one run, case by case."""
     from evalrail.api import comparing as api
     from evalrail.cli.comparisons import show_comparison
+    from evalrail.cli.judged import show_pairwise
+    from evalrail.cli.progress import watching
 
+    if (suite or overrides) and not judge:
+        raise InputError("--with and --set say which judge to ask. Add --judge.")
     limit = (api.LISTED if as_json else 5) if cases is None else cases
-    result = api.compare(
-        baseline, candidate, store=store, by=by, rate=rate, as_graded=as_graded, limit=limit
-    )
+    with watching() as progress:
+        result = api.compare(
+            baseline,
+            candidate,
+            store=store,
+            by=by,
+            rate=rate,
+            as_graded=as_graded,
+            limit=limit,
+            judge=suite or judge,
+            overrides=overrides or (),
+            progress=progress,
+        )
     (print_json if as_json else show_comparison)(result)
+    if result.judge and not as_json:
+        show_pairwise(result.judge)
+    raise Exit(3 if result.judge and result.judge.unresolved else 0)
 
 
 def pin(

@@ -6,11 +6,10 @@ from typing import Any
 from evalrail.api.reading import Run
 from evalrail.cli.console import plain, say, show_table, table
 from evalrail.cli.figures import UNKNOWN, count, dollars, pass_rate, percent, seconds, span
+from evalrail.cli.judged import Row, judged_notes, judged_rows
 from evalrail.schemas.summary import ModelSummary, Outcomes, Summary
 
 GATE_STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
-
-Row = tuple[str, Callable[[ModelSummary], object]]
 
 
 def show_run(run: Run, summary: Summary, failures: int = 3) -> None:
@@ -65,6 +64,7 @@ def show_result(result: dict[str, Any], longest: int | None = None) -> None:
         "reply": result["text"] or result["refusal"],
         "tool calls": result["tool_calls"],
         "scores": ", ".join(marks),
+        "rubric": ", ".join(f"{s['name']} {s['score']:g}" for s in result["judge_scores"] or ()),
         "judge": result["judge_reason"],
         "error": result["error"],
     }
@@ -96,6 +96,7 @@ def _rows(models: list[ModelSummary]) -> Iterator[Row]:
     for outcome in list(Outcomes.model_fields)[1:]:
         if any(getattr(model.outcomes, outcome) for model in models):
             yield outcome, lambda m, o=outcome: count(getattr(m.outcomes, o))  # type: ignore[misc]
+    yield from judged_rows(models)
     for scorer in dict.fromkeys(name for model in models for name in model.scorers):
         yield f"mean {scorer}", lambda m, s=scorer: _mean(m.scorers.get(s))  # type: ignore[misc]
         yield f"corpus {scorer}", lambda m, s=scorer: _mean(m.corpus.get(s))  # type: ignore[misc]
@@ -122,7 +123,8 @@ def _pair(show: Callable[[Any], str], first: float | None, second: float | None)
 
 
 def _closing_lines(summary: Summary) -> Iterator[tuple[str, str]]:
-    for line in (*summary.notes, *summary.stopped):
+    judged = [note for model in summary.models for note in judged_notes(model)]
+    for line in (*summary.notes, *judged, *summary.stopped):
         yield line, "yellow"
     if summary.gate:
         yield f"Gate: {summary.gate}. {summary.gate_reason}", f"bold {GATE_STYLES[summary.gate]}"

@@ -17,6 +17,7 @@ BETTER = (
     "The reply does exactly what was asked, and is accurate. Where both do, the one that is more "
     "useful to whoever asked is better."
 )
+BOTH = pl.concat_str("a", "b", separator="\n")
 _SYSTEM = "\n".join([ROLE, question.FENCES, question.answer_in('"better": "A", "B" or "tie"')])
 
 
@@ -27,13 +28,9 @@ class Preference(Reasoned):
     ]
 
 
-def both_replies() -> pl.Expr:
-    return pl.concat_str("a", "b", separator="\n")
-
-
 def prompts(judge: Judge, pairs: pl.DataFrame) -> pl.Series:
     """Return the JSON messages that ask about each case with its replies `a` and `b`."""
-    both = pairs.select(both_replies()).to_series()
+    both = pairs.select(BOTH).to_series()
     shown = {
         "Criteria": pl.lit(judge.criteria_for(pairs, BETTER)),
         "Reply A": question.fenced(pl.col("a"), both),

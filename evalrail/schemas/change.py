@@ -68,3 +68,5 @@ class Finding(Record):
 
     verdict: Verdict
     reason: str
+    # Set for a minimum on the corrected rate, which is decided anew as labels come in.
+    min_corrected: float | None = None

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from evalrail.schemas.change import Change
+from evalrail.schemas.pairwise import Pairwise
 from evalrail.schemas.record import Record
 from evalrail.schemas.summary import Latency
 
@@ -70,3 +71,4 @@ class Comparison(Change):
     changed: list[str]
     settings: list[Setting]
     notes: list[str]
+    judge: Pairwise | None = None

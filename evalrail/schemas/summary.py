@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from evalrail.schemas.change import Against, Finding
+from evalrail.schemas.judged import Agreement, Audit, Corrected, Labelled, RubricMeans
 from evalrail.schemas.record import Interval as Interval
 from evalrail.schemas.record import Record as Record
 from evalrail.schemas.record import Verdict as Verdict
@@ -79,6 +80,8 @@ class ModelSummary(Record):
     pass_rate: float | None = None
     pass_rate_upper: float | None = None
     interval: Interval | None = None
+    rules_pass_rate: float | None = None
+    corrected: Corrected | None = None
     outcomes: Outcomes = Field(default_factory=Outcomes)
     scorers: dict[str, float | None] = Field(default_factory=dict)
     # BLEU and chrF over all the replies as one text, by scorer.
@@ -90,6 +93,10 @@ class ModelSummary(Record):
     latency: Latency = Field(default_factory=Latency)
     consistency: Consistency | None = None
     judge: JudgeUse | None = None
+    judge_agreement: Agreement | None = None
+    audit: Audit | None = None
+    rubric: RubricMeans | None = None
+    labels: Labelled | None = None
     provider_models: list[str] = Field(default_factory=list)
     dropped_params: list[str] = Field(default_factory=list)
     baseline: Against | None = None

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from evalrail.analysis.conditions import findings, worst
 from evalrail.analysis.evidence import Baseline, Baselines, gather
+from evalrail.analysis.labelled import with_labels
 from evalrail.analysis.rates import with_clusters
 from evalrail.analysis.sides import Side
 from evalrail.analysis.summary import summarise
@@ -16,7 +17,7 @@ from evalrail.stages.job import Job
 from evalrail.stages.work import Work
 
 # Raise this when a change here could change a summary: it is part of the cache key.
-VERSION = 2
+VERSION = 3
 
 
 def sides_of(job: Job, run: Manifest, shards: Sequence[Work]) -> dict[str, Side]:
@@ -49,7 +50,7 @@ def aggregate(
         )
         scorings.write(scoring)
     scorings.make_current(run.run_id, scoring_id)
-    return scoring.summary, cached
+    return with_labels(job.store, scoring), cached
 
 
 def _models(

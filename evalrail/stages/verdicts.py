@@ -41,11 +41,12 @@ class Hearing:
         replies = self._ask(questions).with_columns(sent=True)
         rows = questions.join(replies, "request_key", "left", maintain_order="left")
         said = rows.select("sent", "error", "text", "finish_reason", "graded").iter_rows()
-        verdicts, errors = zip(*(self._verdict(*row) for row in said), strict=True)
-        read = {name: [v and make(v) for v in verdicts] for name, make in columns.items()}
+        found = [self._verdict(*row) for row in said]
+        read = {name: [v and make(v) for v, _ in found] for name, make in columns.items()}
+        read["error"] = [error for _, error in found]
         repeated = ~pl.col("request_key").is_first_distinct()
         return rows.select(
-            *table.frame(read | {"error": errors}).select(*columns, "error"),
+            *table.frame(read).select(*read),
             judge_cost_usd="cost_usd",
             judge_reused=pl.col("reused_from").is_not_null() | repeated,
         )

@@ -9,6 +9,7 @@ from evalrail.schemas.summary import Record
 from evalrail.store.cases import CaseFiles
 from evalrail.store.codec import read_record, write_record
 from evalrail.store.draft import Draft
+from evalrail.store.labels import LabelFiles
 from evalrail.store.objects import Objects, open_objects
 from evalrail.store.pins import PinFiles
 from evalrail.store.replies import ReplyFiles
@@ -35,6 +36,7 @@ class Store:
         self.runs = RunFiles(self.objects)
         self.replies = ReplyFiles(self.objects)
         self.reuse = ReuseIndex(self.objects)
+        self.labels = LabelFiles(self.objects)
         self.pins = PinFiles(self.objects)
         self.scorings = ScoringFiles(self.objects)
 

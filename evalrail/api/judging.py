@@ -1,0 +1,73 @@
+"""Asking a judge about stored replies, without making a scoring. Nothing here loads Prefect."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from evalrail.analysis.agreement import majority
+from evalrail.analysis.baselines import Choice, graded
+from evalrail.analysis.sides import Side
+from evalrail.errors import InputError
+from evalrail.schemas.labels import Ranking
+from evalrail.schemas.pairwise import Pairwise
+from evalrail.schemas.settings import as_list
+from evalrail.stages import ranking
+from evalrail.stages.job import Job
+from evalrail.stages.pairwise import judge_pairs
+from evalrail.stages.progress import Progress
+from evalrail.store import Store
+from evalrail.suite import Grading
+
+Judging = str | Path | Grading
+
+
+def rank_judges(
+    run: str,
+    suites: Judging | Sequence[Judging] = (),
+    *,
+    store: str | Path | None = None,
+    progress: Progress | None = None,
+) -> Ranking:
+    """Rank suites' gradings, or else the run's stored scorings, by agreement with its labels.
+
+    A suite's judge is asked only about labelled replies, and no model under test is called.
+    """
+    opened = Store(store)
+    manifest, _ = opened.find(run)
+    run_id = manifest.run_id
+    labelled = majority(opened.labels.read(run_id)).filter(pl.col("label") != 0.5)
+    if labelled.is_empty():
+        raise InputError(
+            f"Run {run_id} has no labels to rank by. Start with "
+            f"`evalrail label sample {run_id} -o labels.xlsx`."
+        )
+    loaded = [s if isinstance(s, Grading) else Grading.load(s) for s in as_list(suites)]
+    names = [s.name if isinstance(s, Grading) else str(s) for s in as_list(suites)]
+    entrants = [
+        ranking.tried(Job(suite, opened, progress), name, manifest, labelled)
+        for name, suite in zip(names, loaded, strict=True)
+    ]
+    if not (entrants := entrants or ranking.stored(opened, opened.scorings.all(run_id))):
+        raise InputError(f"Run {run_id} was never graded. Name suites to rank with --with.")
+    return ranking.rank(run_id, labelled, entrants)
+
+
+def preferences(
+    store: Store,
+    old: Choice,
+    new: Choice,
+    suite: Judging | None,
+    overrides: Sequence[str],
+    listed: int | None,
+    progress: Progress | None,
+) -> Pairwise:
+    """Ask the judge of a suite, by default the candidate's own, which replies are better."""
+    if suite is None and not ((suite := new.run.suite_path) and Path(suite).is_file()):
+        raise InputError(f"The suite of run {new.run.run_id} is not here. Name it with --with.")
+    grading = suite if isinstance(suite, Grading) else Grading.load(suite, overrides)
+    return judge_pairs(Job(grading, store, progress), _side(store, old), _side(store, new), listed)
+
+
+def _side(store: Store, choice: Choice) -> Side:
+    return Side.stored(store, choice.run, choice.models[0], graded(choice))
