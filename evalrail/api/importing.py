@@ -8,8 +8,8 @@ from evalrail.importers.storing import import_log
 from evalrail.schemas.summary import Summary
 from evalrail.store import Store
 
-# Inspect starts a log's name with its time. Other JSON in a folder of logs is an index or totals.
-_LOG = re.compile(r".*\.eval|\d{4}-\d\d-\d\dT.*\.json|samples_.*\.jsonl")
+# The tools also write totals and indexes as JSON among their logs.
+_LOG = re.compile(r"(?!\.|results_|(logs|listing|eval-set)\.)(.*\.(eval|json)|samples_.*\.jsonl)")
 
 
 def import_run(

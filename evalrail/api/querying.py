@@ -49,9 +49,7 @@ def sql(
         except duckdb.Error as error:
             raise reader.failure or _explained(error) from None
         except pl.exceptions.ComputeError:
-            raise InputError(
-                "A column's type cannot be shown. Cast it, as in x::VARCHAR."
-            ) from None
+            raise InputError("A column's type cannot be shown. Cast it to VARCHAR.") from None
 
 
 def _frame(result: duckdb.DuckDBPyRelation) -> pl.DataFrame:

@@ -20,8 +20,11 @@ _NOT_METRICS = re.compile(r"doc|doc_id|target|arguments|(filtered_)?resps|filter
 
 def read_samples(path: Path) -> Log:
     samples = _samples(path)
+    # lm-eval names the folder after the model, with "__" for each slash.
+    folder = path.absolute().parent.name
+    model = folder.replace("__", "/") if "__" in folder else "unknown"
     if not (named := _NAME.fullmatch(path.stem)):
-        return Log("lm-eval", path.stem, "unknown", None, samples)
+        return Log("lm-eval", path.stem[:80], model, None, samples)
     task, beside = named["task"], path.with_name(f"results_{named['date']}.json")
     with expecting("a results file of lm-eval's", beside.name):
         results = json.loads(read_text(beside)) if beside.is_file() else {}
@@ -32,7 +35,7 @@ def read_samples(path: Path) -> Log:
         return Log(
             tool="lm-eval",
             suite=task,
-            model=results.get("model_name") or "unknown",
+            model=results.get("model_name") or model,
             started_at=datetime.fromtimestamp(results["date"], UTC) if results else started_at,
             samples=samples,
             dataset_size=results.get("n-samples", {}).get(task, {}).get("original"),
@@ -68,14 +71,14 @@ def _samples(path: Path) -> list[Sample]:
 
 
 def _marks(row: Row) -> dict[str, Mark]:
-    """A metric that is no number for one sample, such as BLEU's, exists only for a whole task."""
+    """BLEU, perplexity and their like exist only for a whole task, and are left out."""
     names = row.get("metrics") or [name for name in row if not _NOT_METRICS.fullmatch(name)]
     plain = (name := row.get("filter", "none")) == "none"
     suffix, detail = ("", None) if plain else (f",{name}", str(row["filtered_resps"][0]))
     return {
         name + suffix: Mark(float(row[name]), detail)
         for name in names
-        if isinstance(row[name], int | float) and math.isfinite(row[name])
+        if isinstance(row[name], int | float) and math.isfinite(row[name]) and name != "perplexity"
     }
 
 

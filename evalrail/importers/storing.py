@@ -58,6 +58,9 @@ def import_log(
             some = replies.filter(pl.col("case_id").is_in(ids))
             store.replies.write(replies_log(shard), some.with_columns(run_id=pl.lit(run.run_id)))
     scoring = _scoring(store, stored or run, log, scores, deciding)
+    # Importing a log again does not undo a rescoring, unless that is asked for.
+    if scorer or not stored:
+        store.scorings.make_current(run.run_id, scoring.scoring_id)
     # The manifest is last, so that a run is never seen half imported.
     store.runs.create(stored or run)
     again = [f"{path.name} had been imported before."] if stored else []
@@ -88,7 +91,7 @@ def _manifest(log: Log, path: Path, cases: pl.DataFrame, replies: pl.DataFrame) 
 def _scoring(
     store: Store, run: Manifest, log: Log, scores: pl.DataFrame, deciding: str | None
 ) -> Scoring:
-    """Record the tool's own grading. If that was done before, a later rescoring stays current."""
+    """Record the tool's own grading, if the store lacks it."""
     model = summarise(log.model, scores, log.repeats)
     grading = digest(log.tool, log.scorers, sorted(model.scorers), deciding)
     key = digest(grading, digest_bytes(scores.write_ndjson().encode()))
@@ -113,9 +116,6 @@ def _scoring(
             summary=run.ungraded().model_copy(update=graded),
         )
         store.scorings.write(scoring)
-    elif store.scorings.current(run.run_id):
-        return scoring
-    store.scorings.make_current(run.run_id, scoring.scoring_id)
     return scoring
 
 
@@ -125,7 +125,7 @@ def _notes(
     if run.partial:
         yield f"The log holds {run.cases.count:,} of the dataset's {log.dataset_size:,} cases."
     if log.model == "unknown":
-        yield "The log does not name its model. Import it with --model NAME."
+        yield "The log does not name its model. To name it, delete the run and use --model."
     if deciding is None:
         yield "The log has no scores from 0 to 1, so it has no pass rate until it is rescored."
     elif len(model.scorers) > 1:

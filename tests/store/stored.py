@@ -1,0 +1,69 @@
+"""Ways to fill a store without running a flow, and to see what is asked of it."""
+
+import json
+from contextlib import contextmanager
+from datetime import timedelta
+from unittest.mock import patch
+
+from evalrail.schemas.run import Manifest, Scoring, new_run_id
+from evalrail.store.codec import side_by_side
+
+
+def sample(name, reply="yes", grade="C", **fields):
+    """A sample in the shape that Inspect gives it."""
+    said = {"role": "assistant", "content": reply}
+    return {
+        "id": name,
+        "epoch": 1,
+        "input": f"Question {name}",
+        "target": "yes",
+        "messages": [{"role": "user", "content": f"Question {name}"}, said],
+        "output": {"model": "m-1", "choices": [{"message": said, "stop_reason": "stop"}]},
+        "scores": {"match": {"value": grade}},
+    } | fields
+
+
+def header(task="qa", created="2026-01-01T00:00:00+00:00", **fields):
+    described = {"task": task, "created": created, "model": "m", "dataset": {}}
+    return {"version": 2, "status": "success", "eval": described | fields}
+
+
+def write_log(path, samples, **fields):
+    path.write_text(json.dumps(header(**fields) | {"samples": samples}))
+    return path
+
+
+def copies(store, run_id, count):
+    """Store copies of a graded run, each an hour older than the last, and return their ids."""
+    run, scoring = store.find(run_id)
+    keys = [key for key in store.objects.list(f"runs/{run_id}/") if key.endswith(".parquet")]
+    files = {key: store.objects.get(key) for key in keys}
+
+    def copy(hours):
+        new, at = new_run_id(), {"started_at": run.started_at - timedelta(hours=hours)}
+        for key, data in files.items():
+            store.objects.put(key.replace(run_id, new), data)
+        graded = scoring.model_copy(update={"summary": scoring.summary.model_copy(update=at)})
+        store.scorings.write(
+            Scoring.model_validate_json(graded.model_dump_json().replace(run_id, new))
+        )
+        store.scorings.make_current(new, scoring.scoring_id)
+        store.runs.create(Manifest(**dict(run) | at | {"run_id": new}))
+        return new
+
+    return side_by_side(copy, range(1, count + 1))
+
+
+@contextmanager
+def s3_requests():
+    """Collect the operation and the key or prefix of each request that goes to S3."""
+    from botocore.client import BaseClient
+
+    made, send = [], BaseClient._make_api_call
+
+    def noting(client, operation, given):
+        made.append((operation, given.get("Key") or given.get("Prefix")))
+        return send(client, operation, given)
+
+    with patch.object(BaseClient, "_make_api_call", noting):
+        yield made
