@@ -1,5 +1,7 @@
 """Passing shards through stages, with only a few in memory at a time."""
 
+import signal
+import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable
 from queue import SimpleQueue
@@ -49,6 +51,7 @@ def fan_out(
         running[lane].add(future := stage.submit(job, work))
         future.add_done_callback(lambda future: ended.put((lane, work, future)))
 
+    _take_ctrl_c_back()
     try:
         for work in shards:
             offer(0, work)
@@ -73,3 +76,10 @@ def fan_out(
         job.open().interrupt()
         wait([future for lane in running.values() for future in lane])
         raise
+
+
+def _take_ctrl_c_back() -> None:
+    """Polars wraps Python's handler in one that never wakes a waiting thread, and that aborts
+    whichever thread is in a query, which may be the one that is saving replies."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT) or signal.SIG_DFL)
