@@ -75,7 +75,7 @@ def _split(
 def _values(cases: pl.DataFrame, column: str) -> pl.DataFrame:
     kinds = cases.select(pl.col("metadata").unique()).with_columns(value=values_of(column))
     rows = cases.select("metadata", case_id="id").join(kinds, "metadata", nulls_equal=True)
-    return rows.select("case_id", "value").explode("value")
+    return rows.select("case_id", "value").explode("value", empty_as_null=True)
 
 
 def _sample(cases: pl.DataFrame) -> pl.DataFrame:

@@ -1,0 +1,109 @@
+"""Rescoring stored runs: `python -m benchmarks.rescoring [RUNS]`.
+
+It measures a folder, and a bucket too if EVALRAIL_TEST_S3 names a server. Each rescoring has a
+scorer that the store has not seen, so nothing is cached, and it must reproduce the runs' passes.
+"""
+
+import json
+import sys
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+import polars as pl
+
+from benchmarks.harness import (
+    EVALRAIL,
+    Timing,
+    median,
+    provider,
+    report,
+    s3_store,
+    scratch,
+    sums,
+    timed,
+    warm,
+    write_cases,
+    write_suite,
+)
+from evalrail.schemas.run import Manifest, new_run_id
+from evalrail.stages.aggregate import aggregate
+from evalrail.stages.job import Job
+from evalrail.stages.score import score
+from evalrail.stages.work import work_of
+from evalrail.store import Store
+from evalrail.store.codec import side_by_side
+from evalrail.store.replies import replies_log
+from evalrail.suite import Grading
+
+# Inspect 0.3.299 takes this long to rescore 5,000 replies on two cores.
+INSPECT = 52
+
+_unseen = count()
+
+
+def first_run(folder: Path, env: dict, name: str, cases: int) -> int:
+    """Run a suite against the provider, and return how many cases passed."""
+    with provider() as url:
+        write_cases(folder, sums(cases))
+        write_suite(folder, url, name=name)
+        timing = timed([*EVALRAIL, "run", "suite.yaml", "--json"], folder, env)
+    return json.loads(timing.out)["models"][0]["passed"]
+
+
+def copy_run(folder: Path, store: Store, times: int) -> None:
+    """Store the latest run's replies again as further runs, each graded as a run would be."""
+    job, run = Job(Grading.load(folder / "suite.yaml"), store), store.runs.resolve("latest")
+    replies = [store.replies.read(replies_log(shard)) for shard in run.shards()]
+
+    def copy(new: Manifest) -> None:
+        store.runs.create(new)
+        for shard, rows in zip(new.shards(), replies, strict=True):
+            store.replies.append(replies_log(shard), rows.with_columns(run_id=pl.lit(new.run_id)))
+        aggregate(job, new, [score(job, work) for work in work_of(new)])
+
+    changes = ({"run_id": new_run_id(), "started_at": datetime.now(UTC)} for _ in range(times))
+    side_by_side(copy, (run.model_copy(update=change) for change in changes))
+
+
+def rescore(folder: Path, env: dict, name: str, passes: list[int], *options: str) -> Timing:
+    scorers = json.dumps([{"type": "numeric", "name": f"number_{next(_unseen)}"}])
+    arguments = ["--suite", name, "--with", "suite.yaml", "--set", f"scorers={scorers}", "--json"]
+    timing = timed([*EVALRAIL, "rescore", *arguments, *options], folder, env)
+    assert [result["models"][0]["passed"] for result in json.loads(timing.out)] == passes
+    return timing
+
+
+def within(workload: str, timing: Timing, limit: float) -> None:
+    measured = f"{timing.seconds:.1f} s, {timing.megabytes:.0f} MB"
+    report(workload, measured, f"at most {limit:.2g} s", timing.seconds <= limit)
+
+
+def measure(folder: Path, env: dict, location: str, kind: str, runs: int) -> None:
+    env = env | {"EVALRAIL_STORE": location}
+    passes = [first_run(folder, env, "one", 5000)]
+    for label, options, limit in (("warm", [], 3.4), ("--dry-run", ["--dry-run"], INSPECT / 40)):
+        timing = median(rescore(folder, env, "one", passes, *options) for _ in range(3))
+        within(f"Rescore 5,000, {label}, {kind}", timing, limit)
+
+    passes = [first_run(folder, env, "many", 10_000)] * runs
+    copy_run(folder, Store(location), runs - 1)
+    timing = rescore(folder, env, "many", passes)
+    within(f"Rescore {runs} runs of 10,000, warm, {kind}", timing, INSPECT / 2 * runs / 100)
+    command = [*EVALRAIL, "compare", "latest~1", "latest"]
+    within(
+        f"Compare two runs of 10,000, {kind}",
+        median(timed(command, folder, env) for _ in "abc"),
+        1.5,
+    )
+
+
+def main(runs: int = 100) -> None:
+    with scratch() as folder, warm() as env:
+        measure(folder, env, str(folder / "store"), "folder", runs)
+        if bucket := s3_store():
+            measure(folder, env, bucket, "S3", runs)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

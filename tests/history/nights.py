@@ -1,0 +1,54 @@
+"""Runs of one suite, night after night, made by the stages alone since that is far quicker."""
+
+from functools import reduce
+
+from evalrail import Suite
+from evalrail.schemas.run import new_run_id
+from evalrail.stages.aggregate import aggregate
+from evalrail.stages.begin import begin
+from evalrail.stages.escalate import escalate
+from evalrail.stages.infer import infer
+from evalrail.stages.job import Job
+from evalrail.stages.plan import RunOptions
+from evalrail.stages.prepare import prepare
+from evalrail.stages.score import score
+from evalrail.stages.work import work_of
+from evalrail.store import Store
+
+
+def cases(count=40, **changes):
+    """The first quarter is about refunds. A keyword, such as c3={...}, changes that case."""
+    return [
+        {"id": f"c{n}", "input": f"Case {n}: say yes", "expected": "yes"}
+        | {"domain": "refunds" if n < count // 4 else "delivery"}
+        | changes.get(f"c{n}", {})
+        for n in range(count)
+    ]
+
+
+def answer(provider, replies=(), model="m"):
+    """Have a model say "no" to the cases with these numbers, or what a mapping gives for them."""
+    replies = replies if isinstance(replies, dict) else dict.fromkeys(replies, "no")
+
+    def reply(request):
+        given = replies.get(int(request.text.split("Case ")[1].split(":")[0]))
+        return given() if callable(given) else given
+
+    provider.on(model, reply)
+
+
+def run(path, **options):
+    suite, run_id = Suite.load(path), new_run_id()
+    job = Job(suite, Store())
+    prepare(job, suite, RunOptions(**options), run_id)
+    manifest = begin(job, run_id)[0]
+    stages = infer, score, escalate
+    shards = [reduce(lambda w, stage: stage(job, w), stages, work) for work in work_of(manifest)]
+    summary = aggregate(job, manifest, shards)[0]
+    job.close()
+    return summary
+
+
+def night(provider, path, replies=(), **options):
+    answer(provider, replies)
+    return run(path, **options)
