@@ -1,6 +1,7 @@
 """What a model returns."""
 
-from typing import Any
+import json
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt
 
@@ -13,6 +14,32 @@ class ToolCall(BaseModel):
     name: str
     arguments: Any = None
     id: str | None = None
+
+
+class Step(BaseModel):
+    """One entry of a trajectory: a model's answer, a tool's result or a scripted user turn.
+
+    A tool's step has the tool's `name`, the `call_id` that it answers, and its result as `text`.
+    It is `failed` if the tool gave an error. `fault` says what the model did wrong at this step.
+    """
+
+    role: Literal["assistant", "tool", "user"]
+    text: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    name: str | None = None
+    call_id: str | None = None
+    failed: bool = False
+    fault: str | None = None
+    input_tokens: NonNegativeInt | None = None
+    output_tokens: NonNegativeInt | None = None
+    cost_usd: NonNegativeFloat | None = None
+    latency: NonNegativeFloat | None = None
+
+
+def read_trajectory(stored: str | None) -> list[Step]:
+    """Return the steps in a stored reply's `trajectory`. A reply of one request has none."""
+    return [Step.model_validate(step) for step in json.loads(stored or "[]")]
 
 
 class Reply(BaseModel):

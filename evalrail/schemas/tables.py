@@ -86,6 +86,7 @@ REPLIES = Table(
     reasoning=TEXT,
     refusal=TEXT,
     tool_calls=JSON,
+    trajectory=JSON,
     context=TEXTS,
     finish_reason=TEXT,
     error=TEXT,
