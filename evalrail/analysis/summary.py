@@ -5,7 +5,7 @@ from math import comb
 import polars as pl
 
 from evalrail.analysis.judged import audit, rubric_means
-from evalrail.analysis.rates import OPEN, PASSED, on_basis, rate_of
+from evalrail.analysis.rates import PASSED, on_basis, rate_of
 from evalrail.schemas.summary import (
     Consistency,
     JudgeUse,
