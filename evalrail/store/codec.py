@@ -7,6 +7,7 @@ from typing import TypeVar
 import orjson
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from evalrail.errors import DamagedError, InputError
 from evalrail.schemas.run import FORMAT
@@ -27,8 +28,6 @@ class MissingError(DamagedError):
 
 
 def encode_table(table: Table, frame: pl.DataFrame) -> bytes:
-    import pyarrow.parquet as pq
-
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
@@ -48,11 +47,13 @@ def read_table(
     if (data := objects.get(key)) is None:
         raise MissingError(f"{objects.location}/{key} is missing. Restore it from a backup.")
     try:
-        stored = pl.scan_parquet(
-            data, schema=table.polars, missing_columns="insert", extra_columns="ignore"
-        )
-        return stored.select(columns or pl.all()).collect(engine="in-memory")
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        # Polars would read it without checking its checksums.
+        file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+        stored = file.schema_arrow.names
+        # A column that is there gives the height of those that were added since.
+        wanted = [name for name in columns or table.polars if name in stored] or stored[:1]
+        return table.conform(pl.DataFrame(file.read(wanted, use_threads=False)), columns)
+    except (pa.ArrowException, pl.exceptions.PolarsError, OSError, ValueError):
         raise _unreadable(objects, key) from None
 
 

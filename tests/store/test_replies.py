@@ -1,10 +1,13 @@
+import io
 from datetime import UTC, datetime
 
+import polars as pl
 import pytest
 
 from evalrail.errors import DamagedError
 from evalrail.schemas.tables import REPLIES
 from evalrail.store import Store
+from evalrail.store.codec import read_table
 
 LOG = "runs/abcdef/replies/m000-000000000/"
 
@@ -76,6 +79,15 @@ def test_compaction_that_stopped_before_deleting_doubles_nothing(opened, monkeyp
     assert len(opened.replies.files(LOG)) == 3
     assert said(opened) == [("a", "a", None), ("b", "b", None)]
     assert opened.replies.paid("abcdef", ["case_id"]).height == 2
+
+
+def test_a_file_may_lack_columns_and_have_unknown_ones(opened):
+    file = io.BytesIO()
+    pl.DataFrame({"case_id": ["a", "b"], "later": 1}).write_parquet(file)
+    opened.objects.put(f"{LOG}old.parquet", file.getvalue())
+
+    assert said(opened) == [("a", None, None), ("b", None, None)]
+    assert read_table(opened.objects, f"{LOG}old.parquet", REPLIES, ["text"]).shape == (2, 1)
 
 
 @pytest.mark.parametrize("kept", [0, 200], ids=["emptied", "cut short"])
