@@ -10,6 +10,7 @@ from evalrail.api.moments import moment
 from evalrail.errors import InputError
 from evalrail.schemas.summary import Record
 from evalrail.store import Store
+from evalrail.store.codec import side_by_side
 from evalrail.store.removal import erase
 
 
@@ -18,7 +19,7 @@ class Removal(Record):
 
     store: str
     deleted: list[str]
-    # Runs that were old enough to be pruned, but are pinned.
+    # Runs that were old enough to be pruned, but are pinned or have labels.
     kept: list[str] = Field(default_factory=list)
     # Runs whose deletion had been interrupted. Every deletion finishes theirs.
     finished: list[str] = Field(default_factory=list)
@@ -31,8 +32,8 @@ def delete(
     """Delete runs for good, with their replies, scorings and labels. A pinned one is refused."""
     opened = _opened(store)
     unfinished = opened.runs.deleted()
-    names = [runs] if isinstance(runs, str) else runs
-    run_ids = list(dict.fromkeys(opened.runs.identify(n) for n in names if n not in unfinished))
+    names = [name for name in ([runs] if isinstance(runs, str) else runs) if name not in unfinished]
+    run_ids = list(dict.fromkeys(side_by_side(opened.runs.identify, names)))
     _refuse_pinned(opened, run_ids)
     if not dry_run and (run_ids or unfinished):
         opened.runs.write_tombstones(run_ids)
@@ -55,12 +56,16 @@ def prune(
     store: str | Path | None = None,
     dry_run: bool = False,
 ) -> Removal:
-    """Delete the runs that started before a date, a time or an age such as "90d", unless pinned."""
+    """Delete the runs that started before a date, a time or an age such as "90d".
+
+    Pinned runs are kept. So are those with labels, which are people's work.
+    """
     opened = _opened(store)
     old = list(opened.runs.ids(suite, before=moment(before, "--before")))
-    pinned = opened.pins.run_ids()
-    removal = delete([run for run in old if run not in pinned], store=store, dry_run=dry_run)
-    return removal.model_copy(update={"kept": [run for run in old if run in pinned]})
+    labels = side_by_side(opened.labels.files, old)
+    kept = opened.pins.run_ids() | {run for run, files in zip(old, labels, strict=True) if files}
+    removal = delete([run for run in old if run not in kept], store=store, dry_run=dry_run)
+    return removal.model_copy(update={"kept": [run for run in old if run in kept]})
 
 
 def _opened(store: str | Path | None) -> Store:

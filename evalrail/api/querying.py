@@ -58,7 +58,9 @@ def _frame(result: duckdb.DuckDBPyRelation) -> pl.DataFrame:
     for number, kind in enumerate(result.types, 1):
         plain = f"epoch(#{number})" if kind.id == "interval" else f"#{number}"
         columns.append(duckdb.SQLExpression(plain).alias(result.columns[number - 1]))
-    frame = (result.select(*columns) if "INTERVAL" in map(str, result.types) else result).pl()
+    frame: pl.DataFrame = (
+        result.select(*columns) if "INTERVAL" in map(str, result.types) else result
+    ).pl()
     # A sum of whole numbers arrives as a decimal.
     whole = (column for column in frame if column.dtype == pl.Decimal(38, 0))
     narrowed = [(c, c.cast(pl.Int64, strict=False)) for c in whole]
@@ -77,7 +79,7 @@ class _Reader:
     def __init__(self, store: Store, names: Sequence[str]) -> None:
         store.check_readable()
         self._store, self._narrowed = store, bool(names)
-        self._runs: dict[str, Run | None] = {}
+        self._runs: dict[str, Run] = {}
         for name in names:
             run = Run(store, *store.find(name))
             if (same := self._runs.get(run.manifest.run_id)) and same.scoring != run.scoring:
@@ -100,7 +102,7 @@ class _Reader:
             for start in range(0, len(pieces), _AT_ONCE):
                 some = pieces[start : start + _AT_ONCE]
                 rows = pl.concat(side_by_side(lambda piece: view.read(piece, needed), some))
-                yield rows.filter(*conditions or [True]).select(columns or pl.all())
+                yield rows.filter(True, *conditions).select(columns or pl.all())
         except EvalrailError as error:
             self.failure = error
             raise
@@ -111,13 +113,10 @@ class _Reader:
 
     def _run(self, run_id: str) -> Run | None:
         """Load a run once, so that all of a query's views show it under the same scoring."""
-        if run_id not in self._runs:
-            store = self._store
-            found = store.runs.find(run_id)
-            self._runs.setdefault(
-                run_id, found and Run(store, found, store.scorings.current(run_id))
-            )
-        return self._runs[run_id]
+        if run_id not in self._runs and (found := self._store.runs.find(run_id)):
+            scoring = self._store.scorings.current(run_id)
+            self._runs.setdefault(run_id, Run(self._store, found, scoring))
+        return self._runs.get(run_id)
 
 
 def _conditions(predicate: pl.Expr) -> Iterator[pl.Expr]:

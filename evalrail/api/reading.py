@@ -164,7 +164,7 @@ def list_runs(
         except DamagedError as error:
             notes.append(str(error))
         run = opened.runs.find(run_id)
-        return run and run.ungraded().model_copy(update={"notes": notes})
+        return run.ungraded().model_copy(update={"notes": notes}) if run else None
 
     ids = islice(opened.runs.ids(suite, min(limit or 1000, 1000)), limit)
     return list(filter(None, side_by_side(summary, ids)))

@@ -47,7 +47,7 @@ def prune(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Delete the runs that started before a date, unless they are pinned."""
+    """Delete the runs that started before a date, unless they are pinned or have labels."""
     from evalrail.api import deleting
 
     _carry_out(
@@ -74,7 +74,7 @@ def _carry_out(plan: "Removal", yes: bool, dry_run: bool, as_json: bool) -> None
         return
     say(f"{'Would delete' if dry_run else 'Deleted'} {_counted(done.deleted + done.finished)}.")
     if plan.kept:
-        say(f"Pinned, and so kept: {', '.join(plan.kept)}.")
+        say(f"Kept, because they are pinned or have labels: {', '.join(plan.kept)}.")
 
 
 def _described(run_id: str, store: str) -> str:

@@ -7,6 +7,7 @@ import pytest
 import evalrail
 from evalrail.api.deleting import delete, prune
 from evalrail.errors import InputError, NotFoundError, StoreError
+from evalrail.schemas.labels import LABELS
 from evalrail.store import Store
 from evalrail.store.cases import describe
 from evalrail.store.folder import Folder
@@ -32,14 +33,15 @@ def test_shared_cases_go_with_the_last_run_that_needs_them_and_nothing_is_left(o
     assert keys(opened) == ["evalrail.json"]
 
 
-def test_prune_keeps_newer_runs_pinned_ones_and_other_suites(opened, add_run):
+def test_prune_keeps_newer_runs_pinned_ones_labelled_ones_and_other_suites(opened, add_run):
     pinned, old, other, at_the_date = add_run(1), add_run(2), add_run(3, "other"), add_run(4)
     evalrail.pin(pinned)
+    opened.labels.append(labelled := add_run(3), LABELS.frame({"case_id": ["c0"]}))
 
     removal = prune("2026-01-04", suite="qa")
 
-    assert (removal.deleted, removal.kept) == ([old], [pinned])
-    assert listed() == [at_the_date, other, pinned]
+    assert (removal.deleted, removal.kept) == ([old], [labelled, pinned])
+    assert set(listed()) == {at_the_date, other, labelled, pinned}
 
 
 def test_an_age_counts_back_from_now_and_a_wrong_date_is_refused(add_run):

@@ -1,0 +1,101 @@
+"""The stored format: what its page says, and a store that an earlier release wrote."""
+
+import re
+import shutil
+from pathlib import Path
+
+import duckdb
+import polars as pl
+import pytest
+
+import evalrail
+from evalrail.api.views import OF_THE_RUN, VIEWS
+from evalrail.schemas import labels, tables
+from evalrail.schemas.run import FORMAT
+from evalrail.store import Store
+
+DOCS = Path(__file__).parents[2] / "docs"
+FIXTURES = Path(__file__).parent / "fixtures"
+PAGE = (DOCS / "store.md").read_text()
+
+
+def documented(heading):
+    """Return the names in the first column of a section's table."""
+    section = PAGE.partition(f"# {heading}\n")[2].partition("\n#")[0]
+    return re.findall("`(.+?)`", "".join(re.findall(r"(?m)^\|[^|]*", section)))
+
+
+def examples(page, language):
+    return re.findall(f"(?s)```{language}\n(.*?)```", (DOCS / page).read_text())
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def old(request, project, monkeypatch):
+    """A copy of the kept store of each format, as the default store."""
+    copy = shutil.copytree(FIXTURES / f"format-{request.param}", project / "old")
+    monkeypatch.setenv("EVALRAIL_STORE", str(copy))
+    return copy
+
+
+def test_the_page_lists_every_stored_column():
+    named = (vars(tables) | vars(labels)).items()
+    stored = {n.title(): sorted(t.polars) for n, t in named if isinstance(t, tables.Table)}
+
+    assert {name: sorted(documented(name)) for name in stored} == stored
+    assert {"Cases", "Replies", "Scores"} <= stored.keys()
+
+
+def test_the_page_lists_every_view_and_its_columns():
+    assert documented("Views") == list(VIEWS)
+    for view, more in {"runs": [], "models": [], "results": documented("Scores")}.items():
+        assert {*OF_THE_RUN, *documented(f"The {view} view"), *more} == set(VIEWS[view].columns)
+
+
+def test_the_page_lists_every_kind_of_file_in_a_store(old):
+    shapes = [re.sub(r"[A-Z]+", "[^/]+", key) for key in documented("Layout")]
+
+    keys = list(Store().objects.list(""))
+
+    assert keys and [k for k in keys if not any(re.fullmatch(s, k) for s in shapes)] == []
+
+
+def test_a_kept_store_opens_with_the_results_that_it_was_written_with(old):
+    [imported], (second, first) = evalrail.list_runs("qa"), evalrail.list_runs("capitals")
+    run = evalrail.load_run(second.run_id)
+
+    assert (first.models[0].passed_by_rules, first.models[0].passed_by_judge) == (4, 2)
+    assert [scoring.summary.models[0].passed for scoring in run.scorings()] == [6, 8]
+    assert run.case("ecuador").select("expected", "text").row(0) == (["Quito"], "Quito")
+    assert (imported.origin, imported.models[0].pass_rate) == ("import", 0.5)
+    assert Store().pins.run_ids() == {first.run_id}
+    assert Store().labels.read(first.run_id).height == 4
+
+
+def test_a_kept_store_can_be_rescored(old, project):
+    (project / "rules.yaml").write_text("scorers: [contains]")
+
+    rescored = evalrail.rescore(["capitals/latest~1", "qa/latest"], "rules.yaml")
+
+    assert [(s.models[0].passed, s.models[0].graded) for s in rescored] == [(6, 10), (2, 2)]
+
+
+def test_a_kept_store_holds_no_path_of_the_machine_that_wrote_it(old):
+    for file in filter(Path.is_file, old.rglob("*")):
+        text = (
+            pl.read_parquet(file).write_ndjson() if file.suffix == ".parquet" else file.read_text()
+        )
+        assert not re.search(r'"(/|[A-Z]:\\)', text), file
+
+
+def test_the_page_says_how_to_read_a_store_without_evalrail(old, monkeypatch):
+    monkeypatch.chdir(old)
+    [query], [program], names = examples("store.md", "sql"), examples("store.md", "python"), {}
+
+    exec(program, names)
+
+    assert len(duckdb.connect().sql(query).fetchall()) == 10 + 10 + 2
+    assert names["results"]["outcome"].to_list().count("pass") == 8
+
+
+def test_the_example_queries_find_rows(old):
+    assert [evalrail.sql(query).height for query in examples("data.md", "sql")] == [2, 5, 5, 22]
