@@ -29,7 +29,7 @@ def deployments(service: Service) -> Iterator[RunnerDeployment]:
     def deployment(flow: Flow[..., Any], name: str, when: Any, **given: Any) -> RunnerDeployment:
         made = flow.to_deployment(
             f"{service.label}.{name}",
-            schedules=[{"schedule": when, "slug": "config"}] if when else None,
+            schedules=[when] if when else None,
             parameters={"service": service.ref.model_dump(mode="json"), **given},
             tags=[tag_of(service)],
             entrypoint_type=EntrypointType.MODULE_PATH,

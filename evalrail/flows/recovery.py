@@ -5,7 +5,7 @@ from itertools import takewhile
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.events.schemas.automations import AutomationCore
 from prefect.states import Crashed, Failed, Scheduled
 
@@ -30,9 +30,9 @@ class Recovery:
 
     def mark_dead(self) -> None:
         """Call this only when no process can be running these deployments."""
+        cause = "The service ended while this was running."
         for run in self._runs(*UNDER_WAY):
-            state = Crashed(message="The service ended while this was running.")
-            self._client.set_flow_run_state(run.id, state, force=True)
+            self._client.set_flow_run_state(run.id, Crashed(message=cause), force=True)
 
     def requeue_interrupted(self) -> None:
         """Queue for the next start what a shutdown has just cut off."""
@@ -42,9 +42,9 @@ class Recovery:
     def resume_crashed(self) -> None:
         for run in self._runs(StateType.CRASHED):
             crashes, cause = self._crashes(run), run.state.message if run.state else None
-            if crashes < MOST_CRASHES:
-                state, then = Scheduled(name=_RESUMING), "It is being resumed."
-            else:
+            state: State[None] = Scheduled(name=_RESUMING)
+            then = "It is being resumed."
+            if crashes >= MOST_CRASHES:
                 then = f"It has crashed {crashes} times, and will not be resumed unless retried."
                 state = Failed(message=f"{cause} {then}")
             self._client.set_flow_run_state(run.id, state, force=True)

@@ -1,6 +1,6 @@
 """`/health` for people and probes, and `/metrics` for Prometheus."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Literal
 
@@ -9,12 +9,19 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from evalrail.schemas.summary import Record
+from evalrail.schemas.summary import ModelSummary, Record, Summary
 from evalrail.service.access import DOCUMENTED
 from evalrail.service.context import Context, Here
 from evalrail.service.probes import Condition, Findings
 
 router = APIRouter(tags=["monitoring"])
+
+_OF_THE_LAST_RUN: dict[str, tuple[str, Callable[[Summary, ModelSummary], float | None]]] = {
+    "pass_rate": ("pass rate", lambda _, model: model.pass_rate),
+    "cost_usd": ("cost", lambda _, model: model.cost_usd),
+    "exit_code": ("exit code", lambda run, _: run.exit_code),
+    "last_run_timestamp_seconds": ("start", lambda run, _: run.started_at.timestamp()),
+}
 
 
 class LastRun(Record):
@@ -72,19 +79,11 @@ class _Metrics(Collector):
         queue = {(state,): count for state, count in (found.queue or {}).items()}
         yield _gauge("flow_runs", "Flow runs that are queued or running.", ["state"], queue)
         labels, last = ["suite", "model"], history.models
-        for name, meaning, values in [
-            ("model_up", "Whether it answered", [history.condition(*k) == "up" for k in last]),
-            ("pass_rate", "Its pass rate", [model.pass_rate for _, model in last.values()]),
-            ("cost_usd", "What it cost", [model.cost_usd for _, model in last.values()]),
-            ("exit_code", "0, 1 or 3, as", [run.exit_code for run, _ in last.values()]),
-            (
-                "last_run_timestamp_seconds",
-                "The time at the start",
-                [run.started_at.timestamp() for run, _ in last.values()],
-            ),
-        ]:
-            by_model = dict(zip(last, values, strict=True))
-            yield _gauge(name, f"{meaning} in a model's last run.", labels, by_model)
+        answered = {key: history.condition(*key) == "up" for key in last}
+        yield _gauge("model_up", "Whether a model answered in its last run.", labels, answered)
+        for name, (meaning, value) in _OF_THE_LAST_RUN.items():
+            values = {key: value(run, model) for key, (run, model) in last.items()}
+            yield _gauge(name, f"The {meaning} of a model's last run.", labels, values)
         events = CounterMetricFamily(
             "evalrail_events", "Webhook events, by what came of them.", labels=["trigger", "result"]
         )

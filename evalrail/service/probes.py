@@ -53,10 +53,10 @@ class History:
         if (suite, name) not in self.models:
             return "unknown"
         run, model = self.models[suite, name]
-        stopped = any(reason.startswith(f"Stopped asking {name}:") for reason in run.stopped)
-        # A model that was stopped by the budget has no failing request, but its run shows errors.
-        spent = any("budget" in reason for reason in run.stopped)
-        return "down" if (stopped or model.outcomes.error == model.total) and not spent else "up"
+        why = next((r for r in run.stopped if r.startswith(f"Stopped asking {name}:")), "")
+        if "past the budget" in why:
+            return "up"
+        return "down" if why or model.outcomes.error == model.total else "up"
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,7 @@ def compare(
     as_graded: bool = False,
     limit: Annotated[int, Query(ge=0, le=1000)] = 100,
 ) -> Comparison:
-    """Pair two runs case by case. Each is RUN or RUN:MODEL; a baseline may be pinned or previous."""
+    """Pair two runs case by case. Each is RUN or RUN:MODEL. A baseline may also be `pinned`."""
     store = here.service.opened.location
     return comparing.compare(
         baseline, candidate, store=store, rate=rate, as_graded=as_graded, limit=limit

@@ -62,7 +62,7 @@ class Target(Settings):
 
 
 class Service(Settings):
-    """What to serve. Loading it leaves no `.env` in the environment, where children would get it."""
+    """What to serve. Loading it leaves no `.env` in the environment for children to inherit."""
 
     # Tells this service's deployments from another's on the same Prefect server.
     name: Label | None = None
@@ -109,12 +109,10 @@ class Service(Settings):
             if suite not in self.suite_files:
                 hint = suggest(suite, self.suite_files) or "List its file under `suites`."
                 raise ValueError(f'{place}: no suite is called "{suite}". {hint}')
-        for kind, items in [
-            ("triggers", [trigger.name for trigger in self.triggers]),
-            ("schedules", self.schedules),
-        ]:
-            if len(set(items)) < len(items):
-                raise ValueError(f"{kind}: one is listed twice. Remove or rename it.")
+        if len({trigger.name for trigger in self.triggers}) < len(self.triggers):
+            raise ValueError("triggers: two have the same name. Rename one.")
+        if len(set(self.schedules)) < len(self.schedules):
+            raise ValueError("schedules: one is listed twice. Remove it.")
         return self
 
     @cached_property
