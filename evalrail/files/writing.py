@@ -90,7 +90,7 @@ def _guarded(text: pl.Expr) -> pl.Expr:
 def _csv(frames: Frames, file: IO[bytes]) -> None:
     for number, frame in enumerate(map(flattened, frames)):
         frame = frame.with_columns(_guarded(pl.col(pl.String)))
-        frame.columns = pl.select(_guarded(pl.lit(pl.Series(frame.columns)))).to_series().to_list()
+        frame.columns = pl.DataFrame({"n": frame.columns}).select(_guarded(pl.all()))["n"].to_list()
         # Without the byte-order mark, Excel reads the file in the machine's own code page.
         frame.write_csv(file, include_bom=not number, include_header=not number)
 
