@@ -43,7 +43,7 @@ def comparison(
     # Between two scorings of the same replies, the grading is the very thing that is compared.
     as_graded |= (baseline.run, baseline.models[0]) == (candidate.run, candidate.models[0])
     if not as_graded:
-        old, used = _graded_alike(old, then, now)
+        old, used = graded_alike(old, then, now)
     alike = used is None or used.grading == now.grading
     pairing = pair(old, new, basis, same_key=not as_graded)
     pairs, change = pairing.pairs, change_of(pairing.pairs)
@@ -73,7 +73,7 @@ def comparison(
     )
 
 
-def _graded_alike(old: Side, then: Scoring, now: Scoring) -> tuple[Side, Scoring | None]:
+def graded_alike(old: Side, then: Scoring, now: Scoring) -> tuple[Side, Scoring | None]:
     """Find the baseline under the candidate's grading, as a scoring or as the gate regraded it."""
     store, run, model = old.store, old.run, old.graded.model
     if (then.grading, then.cases) == (now.grading, now.cases):

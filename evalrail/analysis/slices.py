@@ -29,7 +29,7 @@ def slices_of(sides: Sequence[Side], columns: Sequence[str] | None) -> list[Slic
     scores = with_clusters(scores, cases)
     return [
         Slice(**dict(rate_of(own)), model=own["model"][0], column=column, value=value)
-        for column in (_labels(cases) if columns is None else columns)
+        for column in (label_columns(cases) if columns is None else columns)
         for value, some in _split(scores, cases, column)
         for own in some.partition_by("model")
     ]
@@ -40,7 +40,7 @@ def slice_changes(
 ) -> list[SliceChange]:
     found = [
         (column, value, change)
-        for column in (_labels(cases) if columns is None else columns)
+        for column in (label_columns(cases) if columns is None else columns)
         for value, some in _split(pairs, cases, column)
         if (change := change_of(some)).paired
     ]
@@ -55,7 +55,7 @@ def _split(
     rows: pl.DataFrame, cases: pl.DataFrame, column: str
 ) -> Iterator[tuple[str | None, pl.DataFrame]]:
     """A case that lists several values is in the slice of each."""
-    values = _values(cases, column)
+    values = values_by_case(cases, column)
     if not values["value"].count():
         hint = suggest(column, _columns(_sample(cases))) or "They have no metadata."
         raise NotFoundError(f'The cases have no metadata column "{column}". {hint}')
@@ -72,7 +72,7 @@ def _split(
         yield some["value"][0], some
 
 
-def _values(cases: pl.DataFrame, column: str) -> pl.DataFrame:
+def values_by_case(cases: pl.DataFrame, column: str) -> pl.DataFrame:
     kinds = cases.select(pl.col("metadata").unique()).with_columns(value=values_of(column))
     rows = cases.select("metadata", case_id="id").join(kinds, "metadata", nulls_equal=True)
     return rows.select("case_id", "value").explode("value", empty_as_null=True)
@@ -86,11 +86,11 @@ def _columns(cases: pl.DataFrame) -> list[str]:
     return sorted({name for row in cases["metadata"].drop_nulls() for name in orjson.loads(row)})
 
 
-def _labels(cases: pl.DataFrame) -> Iterator[str]:
+def label_columns(cases: pl.DataFrame, most: int = FEW_VALUES) -> Iterator[str]:
     """Yield the columns that sort cases into a few kinds, as ids and free text do not."""
     sample = _sample(cases)
     for column in _columns(sample):
-        values = _values(sample, column)["value"]
-        few = 1 < values.n_unique() <= min(FEW_VALUES, sample.height / 2)
+        values = values_by_case(sample, column)["value"]
+        few = 1 < values.n_unique() <= min(most, sample.height / 2)
         if few and values.count() and column != "cluster":
             yield column

@@ -7,7 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from evalrail.api.reading import RESULTS, Run
+from evalrail.analysis.results import RESULTS
+from evalrail.api.reading import Run
 from evalrail.schemas.keys import to_json
 from evalrail.schemas.run import Shard
 from evalrail.schemas.summary import Outcomes

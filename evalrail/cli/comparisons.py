@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evalrail.analysis.comparison import LEVEL
 from evalrail.analysis.wording import signed
 from evalrail.cli.console import plain, say, show_table, table
-from evalrail.cli.figures import UNKNOWN, count, dollars, percent, seconds
+from evalrail.report.figures import UNKNOWN, count, dollars, percent, seconds
 from evalrail.schemas.change import Change
 from evalrail.schemas.comparison import ChangedCase, Comparison, Said
 from evalrail.schemas.keys import to_json

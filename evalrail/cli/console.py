@@ -6,11 +6,11 @@ import sys
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from evalrail.report.text import plain as plain
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
-
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @cache
@@ -22,14 +22,6 @@ def console(stderr: bool = False) -> "Console":
     if not made.is_terminal:
         made.width = 200
     return made
-
-
-def plain(text: object, longest: int | None = None) -> str:
-    """Make text harmless to a terminal. With `longest`, fit it on a line, keeping both ends."""
-    shown = str(text)
-    if longest and len(shown := " ".join(shown.split())) > longest:
-        shown = f"{shown[: longest // 2 - 2]} … {shown[1 - longest // 2 :]}"
-    return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], shown.replace("\r\n", "\n"))
 
 
 def say(text: object = "", style: str | None = None, stderr: bool = False) -> None:

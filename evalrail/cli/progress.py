@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING
 
 from evalrail.cli.console import console, plain, say
-from evalrail.cli.figures import dollars
+from evalrail.report.figures import dollars
 from evalrail.stages.progress import Progress
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typer import Option
 
 from evalrail.cli import options
 from evalrail.cli.console import plain, print_json, say, show_table, table
-from evalrail.cli.figures import pass_rate
+from evalrail.report.figures import pass_rate
 
 
 def runs(

@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 from evalrail.api import rescoring as api
 from evalrail.cli import options
 from evalrail.cli.console import plain, print_json, say, show_table, table
-from evalrail.cli.figures import UNKNOWN, cost_range, count, span
+from evalrail.report.figures import UNKNOWN, cost_range, count, span
 
 if TYPE_CHECKING:
     from evalrail.schemas.estimate import Estimate

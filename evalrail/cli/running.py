@@ -13,9 +13,9 @@ from typer import Exit, Option
 from evalrail.api import running as api
 from evalrail.cli import options
 from evalrail.cli.console import complain, plain, print_json, say, show_table, table
-from evalrail.cli.figures import cost_range, count
 from evalrail.cli.serving import run_remotely
 from evalrail.errors import StoreError
+from evalrail.report.figures import cost_range, count
 
 if TYPE_CHECKING:
     from evalrail.cli.progress import TerminalProgress

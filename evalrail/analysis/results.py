@@ -1,0 +1,109 @@
+"""A stored run's cases, replies and scores, and the three joined."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from evalrail.analysis.labelled import with_labels
+from evalrail.errors import NotFoundError, suggest
+from evalrail.schemas.run import Manifest, Scoring, Shard
+from evalrail.schemas.tables import CASES, PLANNED, REPLIES, SCORES
+from evalrail.store import Store
+from evalrail.store.codec import side_by_side
+from evalrail.store.replies import replies_log
+
+_OF_A_CASE = ["input", "expected", "context", "reference", "criteria", "metadata"]
+_OF_A_REPLY = {
+    **{name: name for name in ("text", "reasoning", "refusal", "tool_calls", "finish_reason")},
+    "context": "retrieved",
+}
+_JOINED = {
+    **SCORES.polars,
+    **{name: CASES.polars[name] for name in _OF_A_CASE},
+    **{shown: REPLIES.polars[name] for name, shown in _OF_A_REPLY.items()},
+}
+RESULTS = {n: _JOINED[n] for n in (*PLANNED, "outcome", "input", "expected", "text", *_JOINED)}
+
+
+class StoredRun:
+    """A run under one scoring, as reports read it. The API's `Run` adds what users do with it."""
+
+    def __init__(self, store: Store, manifest: Manifest, scoring: Scoring | None) -> None:
+        self.store, self.manifest, self.scoring = store, manifest, scoring
+        self.summary = with_labels(store, scoring) if scoring else manifest.ungraded()
+        self.case_set = scoring.cases if scoring else manifest.cases
+
+    def __repr__(self) -> str:
+        return f"<Run {self.summary.run_id} of {self.summary.suite}>"
+
+    def cases(self) -> pl.DataFrame:
+        """The frozen cases, with this scoring's corrected answers."""
+        return self.store.cases.read(self.case_set)
+
+    def replies(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """One row for each planned reply that was asked for, in no set order."""
+        logs = map(replies_log, self.manifest.shards())
+        return pl.concat(side_by_side(lambda log: self.store.replies.read(log, columns), logs))
+
+    def scores(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """One row for each planned reply. Empty if the run was never graded."""
+        files = list(self.scoring.scores.values()) if self.scoring else []
+        return self.store.scorings.scores(files, columns)
+
+    def results(self) -> pl.DataFrame:
+        """Each planned reply with its case and its score."""
+        return pl.concat(side_by_side(self.results_of, self.manifest.shards()))
+
+    def failures(self, limit: int = 5) -> pl.DataFrame:
+        """The first `results` of each model that were graded and did not pass."""
+        found = {model.name: pl.DataFrame(schema=RESULTS) for model in self.manifest.models}
+        wanted = {
+            m.name: min(limit, m.total - m.passed - m.outcomes.unscored)
+            for m in self.summary.models
+        }
+        for shard in self.manifest.shards() if self.scoring else []:
+            if (room := wanted[shard.model] - found[shard.model].height) > 0:
+                failed = ~pl.col("outcome").is_in(["pass", "unscored"])
+                rows = self.results_of(shard, where=failed).head(room)
+                found[shard.model] = pl.concat([found[shard.model], rows])
+        return pl.concat(found.values())
+
+    def case(self, case_id: str) -> pl.DataFrame:
+        """The `results` of one case."""
+        ids = self.store.cases.read(self.case_set, columns=["id"])["id"]
+        if (position := ids.index_of(case_id)) is None:
+            hint = suggest(case_id, ids.head(20))
+            raise NotFoundError(f'Run {self.summary.run_id} has no case "{case_id}". {hint}')
+        shards = [s for s in self.manifest.shards() if s.start <= position < s.stop]
+        return pl.concat(self.results_of(s, where=pl.col("case_id") == case_id) for s in shards)
+
+    def scorings(self) -> list[Scoring]:
+        """Every grading of this run, oldest first."""
+        return self.store.scorings.all(self.summary.run_id)
+
+    def scores_of(self, shard: Shard, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """One shard's `scores`."""
+        files = [self.scoring.scores[shard.name]] if self.scoring else []
+        return self.store.scorings.scores(files, columns)
+
+    def results_of(
+        self, shard: Shard, columns: Sequence[str] | None = None, where: pl.Expr | None = None
+    ) -> pl.DataFrame:
+        """One shard's `results`. Its replies and cases are read only if `columns` needs them."""
+        wanted, log = columns or list(RESULTS), replies_log(shard)
+        if self.scoring:
+            rows = self.scores_of(shard)
+        else:
+            known = [name for name in SCORES.polars if name in REPLIES.polars]
+            rows = SCORES.conform(self.store.replies.read(log, known))
+        if (rows := rows if where is None else rows.filter(where)).is_empty():
+            return pl.DataFrame(schema=RESULTS).select(wanted)
+        if names := [name for name in _OF_A_CASE if name in wanted]:
+            cases = self.store.cases.read(self.case_set, shard.start, shard.stop, ["id", *names])
+            cases = cases.rename({"id": "case_id"})
+            rows = rows.join(cases, "case_id", "left", maintain_order="left")
+        if names := [name for name, shown in _OF_A_REPLY.items() if shown in wanted]:
+            replies = self.store.replies.read(log, [*PLANNED, *names])
+            replies = replies.rename(_OF_A_REPLY, strict=False)
+            rows = rows.join(replies, PLANNED, "left", maintain_order="left")
+        return rows.select(wanted)

@@ -1,0 +1,1 @@
+"""Stored runs as HTML, Markdown and JUnit, and the figures that the terminal shares."""
