@@ -50,7 +50,7 @@ def rescore(
     grading = suite if isinstance(suite, Grading) else Grading.load(suite, overrides)
     opened = Store(store, draft=dry_run)
     names = [runs] if isinstance(runs, str) else runs or ()
-    run_ids = [opened.runs.identify(name) for name in names] or _runs_of(opened, of_suite, since)
+    run_ids = [opened.runs.identify(name) for name in names] or runs_of(opened, of_suite, since)
     if dry_run:
         from evalrail.stages.preview import Preview
 
@@ -61,7 +61,7 @@ def rescore(
     return launch_rescoring(rescoring_job(Job(grading, opened, progress), fresh), run_ids)
 
 
-def _runs_of(store: "Store", suite: str | None, since: str | date | None) -> list[str]:
+def runs_of(store: "Store", suite: str | None, since: str | date | None) -> list[str]:
     earlier = set(store.runs.ids(suite, before=moment(since, "--since"))) if since else set()
     if run_ids := [run_id for run_id in store.runs.ids(suite) if run_id not in earlier]:
         return run_ids[::-1]
