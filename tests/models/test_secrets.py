@@ -41,7 +41,7 @@ def echoing(request):
 def test_no_key_is_stored_or_shown_even_when_the_provider_echoes_it(
     provider, suite, cli, project, kind
 ):
-    header, query, variable, user, overridden = SECRETS
+    header, _, variable, user, overridden = SECRETS
     (project / ".env").write_text(f"MY_VALUE={variable}")
     if kind == "http":
         url = f"http://me:{user}@127.0.0.1:{provider.port}/ask?sig=qry%2F51d0%2Bb2c4e9"
