@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from evalrail.api.running import check, resume, run
     from evalrail.errors import EvalrailError
     from evalrail.schemas.reply import Reply
-    from evalrail.scorers import Scorer
+    from evalrail.scorers import Scorer, scorer
     from evalrail.suite import Suite
 
 _HOMES = {
@@ -33,6 +33,7 @@ _HOMES = {
     "resume": "api.running",
     "run": "api.running",
     "sample_labels": "api.labels",
+    "scorer": "scorers",
     "slices": "api.comparing",
     "sql": "api.querying",
 }
@@ -54,6 +55,7 @@ __all__ = [
     "resume",
     "run",
     "sample_labels",
+    "scorer",
     "slices",
     "sql",
 ]

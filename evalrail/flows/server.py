@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from hashlib import sha256
@@ -173,8 +174,10 @@ def connected() -> Iterator[None]:
                 "Start it, or unset PREFECT_API_URL to use a temporary one."
             ) from None
         finally:
-            EventsWorker.drain_all(timeout=10)
-            APILogWorker.drain_all(timeout=10)
+            # In a thread, because where a loop is running these only return a coroutine.
+            with ThreadPoolExecutor() as threads:
+                for worker in (EventsWorker, APILogWorker):
+                    threads.submit(worker.drain_all, timeout=10)
 
 
 @contextmanager
