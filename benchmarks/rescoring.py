@@ -75,8 +75,7 @@ def rescore(folder: Path, env: dict, name: str, passes: list[int], *options: str
 
 
 def within(workload: str, timing: Timing, limit: float) -> None:
-    measured = f"{timing.seconds:.1f} s, {timing.megabytes:.0f} MB"
-    report(workload, measured, f"at most {limit:.2g} s", timing.seconds <= limit)
+    report(workload, f"{timing.seconds:.1f} s", f"at most {limit:.2g} s", timing.seconds <= limit)
 
 
 def measure(folder: Path, env: dict, location: str, kind: str, runs: int) -> None:

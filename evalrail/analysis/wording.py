@@ -12,11 +12,14 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def points(difference: float) -> str:
-    return f"{abs(difference) * 100:.{2 if 0 < abs(difference) < 0.001 else 1}f} points"
+    return f"{signed(difference).lstrip('+-')} points"
 
 
 def signed(difference: float) -> str:
-    return f"{difference * 100:+.1f}"
+    """In points. Rounding never turns a change into none."""
+    if not difference:
+        return "0.0"
+    return f"{difference * 100:{'+.1f' if abs(difference) >= 0.001 else '+.1g'}}"
 
 
 def chance(p_value: float) -> str:

@@ -85,5 +85,10 @@ def _show_figures(models: list[ModelSummary]) -> None:
 def _closing_lines(summary: Summary) -> Iterator[tuple[str, str]]:
     for line in remarks(summary):
         yield line, "yellow"
+    for finding in (finding for model in summary.models for finding in model.findings):
+        if finding.verdict != "pass" and finding.reason != summary.gate_reason:
+            yield finding.reason, GATE_STYLES[finding.verdict]
     if summary.gate:
-        yield f"Gate: {summary.gate}. {summary.gate_reason}", f"bold {GATE_STYLES[summary.gate]}"
+        fell = any(m.baseline and (m.baseline.difference or 0) < 0 for m in summary.models)
+        style = "yellow" if fell and summary.gate == "pass" else GATE_STYLES[summary.gate]
+        yield f"Gate: {summary.gate}. {summary.gate_reason}", f"bold {style}"
