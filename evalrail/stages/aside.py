@@ -1,7 +1,7 @@
 """Asking the judge outside a flow, for work that makes no run and no scoring."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import TypeVar
 
@@ -18,7 +18,14 @@ def over_shards(job: Job, work: Callable[[T], U], shards: Iterable[T]) -> list[U
     job.store.check_writable()
     with closing(job), ThreadPoolExecutor(2) as threads:
         try:
-            return list(threads.map(work, shards))
+            futures = [threads.submit(work, shard) for shard in shards]
+            for future in futures:
+                # Polars' handler for Ctrl-C restarts a wait that has no time limit.
+                while not wait([future], 1).done:
+                    pass
+                future.result()
+            return [future.result() for future in futures]
         except BaseException:
+            threads.shutdown(wait=False, cancel_futures=True)
             job.interrupt()
             raise

@@ -53,7 +53,7 @@ def tried(job: Job, name: str, run: Manifest, labelled: pl.DataFrame) -> Entrant
 
     shards = work_of(run, Corrections(job).of(run).named)
     scores = pl.concat(over_shards(job, grade, shards))
-    return Entrant(name, job.suite.record(), scores, job.judge and job.stopped(job.judge))
+    return Entrant(name, job.suite.record(), scores, job.stopped(job.judge) if job.judge else None)
 
 
 def rank(run_id: str, labelled: pl.DataFrame, entrants: list[Entrant]) -> Ranking:

@@ -72,7 +72,8 @@ class Sheet:
             name
             for name, cells in self.added.items()
             if not name.startswith(("column_", "unnamed:"))
-            and 2 * sum(number(cell) is not None for cell in cells) >= len(cells)
+            and 2 * sum(number(cell) is not None for cell in cells)
+            >= max(1, sum(map(_is_given, cells)))
         ]
 
     def is_filled(self, row: Cells) -> bool:
@@ -81,9 +82,11 @@ class Sheet:
     def label_in(self, row: Cells) -> dict[str, Any]:
         """Return a row's `passed`, `ratings` and `note`. Raises ValueError."""
         ratings = []
-        for name in filter(row.get, self.ratings):
-            if (value := number(row[name])) is None:
-                raise ValueError(f"{name} is {quoted(row[name])}. Write a number, or nothing.")
+        for name in self.ratings:
+            if not _is_given(cell := row.get(name, "")):
+                continue
+            if (value := number(cell)) is None:
+                raise ValueError(f"{name} is {quoted(cell)}. Write a number, or nothing.")
             ratings.append({"name": name, "value": value})
         passed = _passed(row["passed"]) if row.get("passed") else None
         return {"passed": passed, "ratings": ratings or None, "note": row.get("note") or None}
@@ -91,12 +94,17 @@ class Sheet:
 
 def number(cell: str) -> float | None:
     """Read a number with a decimal point or comma. "1,000" could be either, so it is none."""
+    cell = unicodedata.normalize("NFKC", cell)
     whole, comma, fraction = cell.partition(",")
     try:
         value = float(f"{whole}.{fraction}" if comma and len(fraction) != 3 else cell)
     except ValueError:
         return None
     return value if math.isfinite(value) else None
+
+
+def _is_given(rating: str) -> bool:
+    return rating.casefold() not in ("", "-", "n/a", "na", "nan")
 
 
 def _passed(cell: str) -> bool:
