@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 
+from evalrail.analysis.labelled import with_labels
 from evalrail.errors import DamagedError, InputError, NotFoundError, suggest
 from evalrail.schemas.run import Manifest, Scoring
 from evalrail.schemas.summary import Summary
@@ -92,7 +93,7 @@ def _sound(store: Store, run: Manifest) -> Iterator[Scoring]:
     for run_id in store.runs.ids(run.suite, before=run.started_at):
         with suppress(DamagedError):
             if scoring := store.scorings.current(run_id):
-                summary = scoring.summary
+                summary = with_labels(store, scoring)
                 if summary.origin == run.origin and summary.gate != "fail" and is_full(summary):
                     yield scoring
 

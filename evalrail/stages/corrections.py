@@ -6,7 +6,7 @@ import polars as pl
 
 from evalrail.cases import Cases, read_cases
 from evalrail.errors import InputError, NotFoundError
-from evalrail.schemas.case import ASKED, field
+from evalrail.schemas.case import ANSWER_KEY, ASKED, field
 from evalrail.schemas.run import CaseSet, Manifest
 from evalrail.stages.job import Job
 from evalrail.stages.validation import Validator, frozen_cases
@@ -76,7 +76,8 @@ def merge(
     asked = pl.struct(field(name) for name in sorted(seen)).alias("asked")
     paired = current.with_columns(asked).join(frozen.select("id", was=asked), "id")
     same = pl.col("asked").eq_missing(pl.col("was"))
-    fixes = paired.filter(same).select(pl.col(frozen.columns).exclude(ASKED))
+    taken = ["id", *ANSWER_KEY, "context", "metadata", "source", "line"]
+    fixes = paired.filter(same).select(name for name in taken if name in frozen)
     changed = paired.filter(~same)["id"].sort().to_list()
     return frozen.update(fixes, "id", include_nulls=True, maintain_order="left"), changed
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from evalrail.analysis.labelled import with_labels
 from evalrail.analysis.rates import OPEN, PASSED
 from evalrail.analysis.sides import Side
 from evalrail.errors import DamagedError, EvalrailError, InputError
@@ -111,7 +112,7 @@ def conclude(job: Job, run: Manifest, shards: Sequence[Work]) -> tuple[Rescored,
     earlier, outcomes = _earlier(job, run)
     flips = {name: _flips(side, outcomes) for name, side in sides.items()}
     summary, cached = aggregate(job, run, shards, sides)
-    before = earlier.summary if earlier else run.ungraded()
+    before = with_labels(job.store, earlier) if earlier else run.ungraded()
     return Rescored(
         **dict(summary),
         earlier_scoring_id=before.scoring_id,
