@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, cast
+from uuid import UUID
 
 from prefect import Flow
-from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.orchestration import get_client
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.deployments.runner import RunnerDeployment
+from prefect.runner import Runner
 from prefect.types.entrypoint import EntrypointType
 
 from evalrail.errors import InputError
@@ -36,7 +38,7 @@ def deployments(service: Service) -> Iterator[RunnerDeployment]:
             _sync=True,  # type: ignore[call-arg]
         )
         # Set even when it is None, or a pool that was taken out of the config would stay.
-        cast("RunnerDeployment", made).work_pool_name = service.work_pool
+        cast("RunnerDeployment", made).work_pool_name = service.work_pool or None
         return cast("RunnerDeployment", made)
 
     yield deployment(regression, RUNS, None)
@@ -62,11 +64,23 @@ def deployments(service: Service) -> Iterator[RunnerDeployment]:
             yield deployment(daily_summary, f"daily.{number}", when, target=number)
 
 
-def delete_others(client: SyncPrefectClient, service: Service, kept: list[Any]) -> None:
-    """Delete what an earlier config asked for, or its schedules would go on for ever."""
-    for found in client.read_deployments(deployment_filter=deployments_of(service)):
-        if found.id not in kept:
-            client.delete_deployment(found.id)
+async def deploy(service: Service, runner: Runner) -> list[UUID]:
+    """Make Prefect's deployments those of the config. The runner takes those of no work pool."""
+    ids = []
+    async with get_client() as client:
+        before = await client.read_deployments(deployment_filter=deployments_of(service))
+        for deployment in deployments(service):
+            # What someone has paused in Prefect stays paused.
+            deployment.paused = any(old.paused for old in before if old.name == deployment.name)
+            apply = deployment.aapply() if service.work_pool else runner.aadd_deployment(deployment)
+            ids.append(await apply)
+            if deployment.flow_name == watch.name and not deployment.paused:
+                # The names that exist now must be on record before a new one can be told.
+                await client.create_flow_run_from_deployment(ids[-1])
+        for old in before:
+            if old.id not in ids:
+                await client.delete_deployment(old.id)
+    return ids
 
 
 def _cron(place: str, cron: str, timezone: str) -> CronSchedule:

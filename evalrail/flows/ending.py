@@ -1,15 +1,18 @@
 """How the service's flows end. Nobody watches them, so each trouble is told."""
 
+import logging
 import re
 from collections.abc import Callable
 from typing import Any
 
 from prefect import State, runtime
 from prefect.artifacts import create_markdown_artifact
+from prefect.exceptions import CancelledRun, FailedRun
 from prefect.states import Completed, Failed
 
 from evalrail.errors import EvalrailError, InputError
 from evalrail.flows.queue import REFUSED
+from evalrail.flows.ticks import skipped
 from evalrail.schemas.summary import Origin
 from evalrail.stages.notifying import Notice, tell
 from evalrail.suite.service import Service
@@ -32,9 +35,10 @@ def attended(
     work: Callable[[], State[Any]],
     once: str | None = None,
 ) -> State[Any]:
-    """Do a flow's work, and tell of any error. Errors with the same `once` are told only once."""
+    """Do a flow's work unless its tick is stale, and tell of any error, or one for each `once`."""
+    logging.getLogger("prefect.flow_runs").addFilter(_is_news)
     try:
-        return work()
+        return skipped() or work()
     except Exception as error:
         ours = isinstance(error, EvalrailError)
         # Only our own messages are known to hold no secret.
@@ -44,3 +48,8 @@ def attended(
         if not ours:
             raise
         return Failed(name=REFUSED if isinstance(error, InputError) else "Failed", message=cause)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Prefect logs a state that a flow returned on purpose as a bug, with a traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], FailedRun | CancelledRun))

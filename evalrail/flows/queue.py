@@ -22,6 +22,7 @@ from evalrail.suite.triggers import Release, Trigger
 
 # GitHub wants its answer within 10 s, and never sends an event again.
 PATIENCE = 8
+UNANSWERED = (httpx.HTTPError, PrefectException, TimeoutError, OSError)
 
 # The deployments that take orders. The others have schedules.
 RUNS, RESCORINGS = "runs", "rescorings"
@@ -153,7 +154,7 @@ class Queue:
                     found = await self._client.read_deployments(deployment_filter=ours)
                     self._deployments = {each.name.partition(".")[2]: each.id for each in found}
                 yield
-        except (httpx.HTTPError, PrefectException, TimeoutError, OSError) as error:
+        except UNANSWERED as error:
             self._deployments = {}
             raise OrchestrationError(
                 f"Prefect's server did not answer ({type(error).__name__}). Try again later."
@@ -169,5 +170,5 @@ async def open_queue(service: Service) -> AsyncIterator[Queue]:
 def _standing(run: FlowRun) -> Standing:
     # A crashed run counts as running, since it is about to be resumed.
     state = "refused" if run.state_name == REFUSED else _STATES.get(run.state_type, "running")
-    message = run.state and run.state.message if state != "passed" else None
+    message = run.state and run.state.message if state not in ("queued", "running") else None
     return Standing(suite=run.parameters.get("suite", ""), state=state, message=message or None)

@@ -8,7 +8,6 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from evalrail.flows.ending import attended, concluded
 from evalrail.flows.evaluation import evaluate
 from evalrail.flows.fan_out import THREADS
-from evalrail.flows.ticks import skipped
 from evalrail.schemas.run import new_run_id
 from evalrail.schemas.summary import Origin
 from evalrail.stages.job import Job
@@ -66,4 +65,4 @@ def regression(
         # The run is final from here on, so this is where its report belongs.
         return concluded(config, origin, result_notice(config, summary, subject))
 
-    return skipped() or attended(config, origin, subject, work)
+    return attended(config, origin, subject, work)

@@ -13,13 +13,13 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from uuid import UUID
 
 from filelock import FileLock
 from prefect.client.orchestration import get_client
 from prefect.runner import Runner
 
-from evalrail.flows.deployments import delete_others, deployments
+from evalrail.flows.deployments import deploy
+from evalrail.flows.queue import UNANSWERED
 from evalrail.flows.recovery import Recovery
 from evalrail.suite.service import Service, ServiceRef
 
@@ -31,53 +31,40 @@ _log = logging.getLogger("evalrail")
 
 
 def run(service: Service, lock: str) -> None:
-    runner = Runner(
-        limit=service.max_running, query_seconds=POLL, prefetch_seconds=0, pause_on_shutdown=False
-    )
+    runner = Runner(limit=service.max_running, prefetch_seconds=0, pause_on_shutdown=False)
     # The lock is free only once the last runner and its flows are gone.
     with FileLock(lock), get_client(sync_client=True) as client:
-        ids: list[UUID] = []
-        for deployment in deployments(service):
-            ids.append(asyncio.run(runner.aadd_deployment(deployment)))
-            if deployment.flow_name == "watch":
-                # The names that exist now must be on record before a new one can be told.
-                client.create_flow_run_from_deployment(ids[-1])
-        delete_others(client, service, ids)
+        ids = asyncio.run(deploy(service, runner))
         recovery = Recovery(client, service, ids)
         if service.work_pool:
             recovery.watch_heartbeats()
         else:
             recovery.mark_dead()
-            threading.Thread(target=_poll, args=[runner], daemon=True).start()
+        polling = threading.Thread(target=asyncio.run, args=[_poll(runner)], daemon=True)
+        polling.start()
         print("ready", flush=True)
         # Flows share this output, and nobody reads the pipe from here on.
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        while not stopping.wait(2 * POLL):
-            try:
+        while polling.is_alive() and not stopping.wait(2 * POLL):
+            with suppress(*UNANSWERED):
                 recovery.resume_crashed()
-            except Exception as error:
-                _log.warning("Prefect could not be asked for crashed runs (%r).", type(error))
-        runner.stopping = True
-        _end_flows()
+        os.killpg(0, signal.SIGTERM)
+        polling.join(GRACE)
         if not service.work_pool:
-            recovery.requeue_interrupted()
+            with suppress(*UNANSWERED):
+                recovery.requeue_interrupted()
 
 
-def _poll(runner: Runner) -> None:
-    """Prefect's runner gives up after minutes without its server. `serve` then starts another."""
-    try:
-        asyncio.run(runner.start())
-    finally:
-        os.killpg(0, signal.SIGKILL)
-
-
-def _end_flows() -> None:
-    os.killpg(0, signal.SIGTERM)
-    deadline = time.monotonic() + GRACE
-    with suppress(ChildProcessError):
-        while time.monotonic() < deadline:
-            os.waitpid(-1, os.WNOHANG)
-            time.sleep(0.05)
+async def _poll(runner: Runner) -> None:
+    """`Runner.start` would kill every flow after three polls that Prefect does not answer."""
+    async with runner:
+        while not stopping.is_set():
+            try:
+                await runner._get_and_submit_flow_runs()
+            except UNANSWERED as error:
+                _log.warning("Prefect's server did not answer (%s).", type(error).__name__)
+                await asyncio.sleep(5 * POLL)
+            await asyncio.sleep(POLL)
 
 
 def _watch_parent() -> None:
@@ -89,8 +76,8 @@ def _watch_parent() -> None:
 
 
 if __name__ == "__main__":
-    # Webhooks must be answered at once, however busy the flows keep the machine.
-    os.nice(10)
+    # It would say every second that it is at capacity.
+    logging.getLogger("prefect.runner").setLevel(logging.WARNING)
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     parent = os.dup(0)

@@ -12,7 +12,6 @@ from evalrail.analysis.sides import Side
 from evalrail.flows.ending import attended, concluded
 from evalrail.flows.fan_out import THREADS, fan_out
 from evalrail.flows.rescoring import rescore
-from evalrail.flows.ticks import skipped
 from evalrail.schemas.pin import Pin
 from evalrail.stages.drift import Unshared, drift
 from evalrail.stages.job import Job
@@ -32,22 +31,17 @@ _TITLES = {
 
 
 @flow(task_runner=ThreadPoolTaskRunner(THREADS), persist_result=False)
-def rescoring(
-    service: ServiceRef,
-    suite: str,
-    runs: list[str] | None = None,
-    since: datetime | None = None,
-) -> State[Any]:
+def rescoring(service: ServiceRef, suite: str, runs: list[str] | None = None) -> State[Any]:
     """Grade runs again by one of a service's suites: those named, or else all of that suite's."""
     config = service.load()
 
     def work() -> State[Any]:
-        store = config.opened
-        stored = map(store.runs.get, store.runs.ids(suite))
-        recent = takewhile(lambda run: not since or run.started_at >= since, stored)
-        named = runs or [run.run_id for run in recent]
-        summaries = rescore.fn(config.suite_path(suite), named, store.location)
-        return Completed(message=f"{len(summaries)} runs were rescored.")
+        named = runs or list(config.opened.runs.ids(suite))[::-1]
+        results = rescore.fn(config.suite_path(suite), named, config.opened.location)
+        lacking = [r for r in results if r.error or r.status == "incomplete"]
+        lines = [f"{r.run_id}: {r.error or 'some replies are unresolved.'}" for r in lacking[:20]]
+        title = f"{suite}: {len(results) - len(lacking)} of {len(results)} runs were fully rescored"
+        return concluded(config, "command", Notice(title, lines or ["None failed."], not lacking))
 
     return attended(config, "command", f"Rescoring {suite}", work)
 
@@ -71,7 +65,7 @@ def self_check(service: ServiceRef, suite: str) -> State[Any]:
         notice = Notice(f"{suite}: {_TITLES[worst]}", lines, good=worst == "steady")
         return concluded(config, "schedule", notice)
 
-    return skipped() or attended(config, "schedule", f"The self-check of {suite}", work)
+    return attended(config, "schedule", f"The self-check of {suite}", work)
 
 
 def _graded(job: JobRef, pin: Pin) -> Side:
@@ -96,4 +90,4 @@ def daily_summary(service: ServiceRef, target: int) -> State[Any]:
         send(config, [config.notify[target]], notice := daily_notice(config, runs))
         return Completed(message=notice.title)
 
-    return skipped() or attended(config, "schedule", "The daily summary", work)
+    return attended(config, "schedule", "The daily summary", work)

@@ -11,7 +11,6 @@ from prefect.states import Completed
 from evalrail.errors import QueueFullError
 from evalrail.flows.ending import attended
 from evalrail.flows.queue import RUNS, open_queue, release_orders
-from evalrail.flows.ticks import skipped
 from evalrail.schemas.keys import digest
 from evalrail.stages.unattended import listing_for
 from evalrail.store.marks import Marks
@@ -36,7 +35,7 @@ def watch(service: ServiceRef, trigger: str) -> State[Any]:
         return Completed(message=f"It lists {len(names)} models, {len(done)} for the first time.")
 
     once = f"{trigger} {datetime.now(UTC).date()}"
-    return skipped() or attended(config, "schedule", f"The watch {trigger}", work, once)
+    return attended(config, "schedule", f"The watch {trigger}", work, once)
 
 
 async def _queued(service: Service, trigger: Trigger, names: set[str]) -> set[str]:

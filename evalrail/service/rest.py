@@ -1,20 +1,19 @@
 """The REST API. A request names things that the config holds, and can supply none."""
 
 import asyncio
-from datetime import UTC, date, datetime, time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Response
-from pydantic import AwareDatetime, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from evalrail.api import comparing, reading
+from evalrail.api.rescoring import runs_of
 from evalrail.errors import InputError, NotFoundError, OrchestrationError
 from evalrail.files.problems import quoted
 from evalrail.flows.queue import RESCORINGS, RUNS, Order
 from evalrail.schemas.comparison import Comparison
 from evalrail.schemas.run import new_run_id
 from evalrail.schemas.service import Rescoring, RunStatus, Standing, Unstarted
-from evalrail.schemas.settings import Settings
 from evalrail.schemas.summary import Summary
 from evalrail.service.access import DOCUMENTED
 from evalrail.service.context import Here
@@ -24,18 +23,24 @@ router = APIRouter(prefix="/api", tags=["runs"], dependencies=DOCUMENTED)
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200)]
 
 
-class RunRequest(Settings):
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
     suite: Name
+
+
+class RunRequest(_Request):
     model: Name | None = Field(None, description="One of the suite's, or one the config allows.")
     tags: list[Name] = Field(default_factory=list, max_length=20)
 
 
-class RescoringRequest(Settings):
-    suite: Name = Field(description="The suite whose grading is applied.")
+class RescoringRequest(_Request):
+    """The suite is the one whose grading is applied."""
+
     runs: list[Name] = Field(
         default_factory=list, max_length=1000, description="By default, all of the suite's."
     )
-    since: date | AwareDatetime | None = None
+    since: Name | None = Field(None, description="A date or a time, as for `rescore --since`.")
 
 
 @router.post("/runs", status_code=202)
@@ -98,12 +103,13 @@ async def start_rescoring(asked: RescoringRequest, here: Here, response: Respons
     here.service.suite_path(asked.suite)
     if asked.runs and asked.since:
         raise InputError("Give runs or since, not both.")
-    stored, since = here.service.opened.runs, asked.since
-    runs = await asyncio.to_thread(lambda: [stored.identify(name) for name in asked.runs])
-    if since and not isinstance(since, datetime):
-        since = datetime.combine(since, time(), UTC)
-    name = f"rescoring-{new_run_id()}"
-    parameters = {"suite": asked.suite, "runs": runs, "since": since and since.isoformat()}
+    store, name = here.service.opened, f"rescoring-{new_run_id()}"
+    runs = await asyncio.to_thread(
+        lambda: (
+            list(map(store.runs.identify, asked.runs)) or runs_of(store, asked.suite, asked.since)
+        )
+    )
+    parameters = {"suite": asked.suite, "runs": runs}
     await here.queue.submit(RESCORINGS, [Order(name, parameters)])
     response.headers["Location"] = f"/api/rescorings/{name}"
     return Rescoring(rescoring_id=name, suite=asked.suite, state="queued")

@@ -43,7 +43,7 @@ def served(site, s3_url):
     site.write(
         store=f"s3://{bucket}/evals",
         schedules=[
-            {"suite": "nightly", "cron": "* * * * * */6"},
+            {"suite": "nightly", "cron": "* * * * * */12"},
             {"suite": "keyed", "cron": "0 0 29 2 *"},
         ],
         triggers=[site.trigger(source, name=source) for source in SOURCES],
@@ -88,9 +88,12 @@ def alive(pid):
 
 
 def test_a_cron_tick_catches_a_model_that_got_worse_and_alerts(site, served):
-    alert = servers.wait_until(lambda: site.told("nightly: failed"), 300)[0]
+    servers.wait_until(lambda: len(site.provider.asked("nightly")) > 20, 300)
     with served.prefect() as prefect:
-        prefect.post(f"/deployments/{schedules(prefect)['schedule.nightly']['id']}/pause_deployment")
+        prefect.post(
+            f"/deployments/{schedules(prefect)['schedule.nightly']['id']}/pause_deployment"
+        )
+        alert = servers.wait_until(lambda: site.told("nightly: failed"), 300)[0]
         *_, worse, first = served.http.get("/api/runs", params={"suite": "nightly"}).json()
         status = served.ended(worse["run_id"])
         [flow_run] = flow_runs(served, worse["run_id"])
@@ -174,6 +177,10 @@ def test_a_killed_service_finishes_its_run_when_it_is_started_again(site, served
     [released] = served.http.post(**release).json()["run_ids"]
     run_id = served.http.post("/api/runs", json={"suite": "slow"}).json()["run_id"]
     servers.wait_until(lambda: len(provider.asked("slow")) == 11, 300)
+    with served.prefect() as prefect:
+        prefect.post(
+            f"/deployments/{schedules(prefect)['schedule.nightly']['id']}/pause_deployment"
+        )
     children = descendants(served.process.pid)
 
     served.process.send_signal(signal.SIGKILL)
@@ -192,7 +199,7 @@ def test_a_killed_service_finishes_its_run_when_it_is_started_again(site, served
         kept = schedules(prefect)
     assert sorted(kept) == ["schedule.keyed", "schedule.nightly"]
     assert [each["active"] for each in kept["schedule.keyed"]["schedules"]] == [True]
-    assert not kept["schedule.keyed"]["paused"]
+    assert (kept["schedule.keyed"]["paused"], kept["schedule.nightly"]["paused"]) == (False, True)
 
 
 def test_a_flow_whose_process_is_killed_is_resumed(site, served):

@@ -1,0 +1,252 @@
+"""The web application on a real Prefect server, with no runner: what is queued stays so."""
+
+import asyncio
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from fastapi.testclient import TestClient
+from prefect.client.orchestration import get_client
+from prefect.runner import Runner
+from prefect.settings import temporary_settings
+from prefect.states import Crashed, Failed, Running
+from prometheus_client.parser import text_string_to_metric_families
+
+import evalrail
+from evalrail.flows.deployments import deploy
+from evalrail.flows.queue import flow_runs
+from evalrail.flows.recovery import Recovery
+from evalrail.service.app import create_app
+from evalrail.suite.service import Service
+from tests import servers
+from tests.service.site import BEARER, SOURCES, TOKEN, event
+
+
+class App:
+    def __init__(self, http, service, prefect, ids):
+        self.http, self.service, self.prefect, self.ids = http, service, prefect, ids
+
+    def queued(self):
+        return self.prefect.read_flow_runs(flow_run_filter=flow_runs(self.ids))
+
+    def get(self, path, **params):
+        return self.http.get(path, headers=BEARER, params=params)
+
+    def post(self, path, **body):
+        return self.http.post(path, headers=BEARER, json=body)
+
+
+@pytest.fixture
+def start(site):
+    with ExitStack() as stack:
+        prefect = stack.enter_context(get_client(sync_client=True))
+
+        def start(deployed=True, **keys):
+            service = Service.load(site.write(triggers=list(map(site.trigger, SOURCES)), **keys))
+            ids = asyncio.run(deploy(service, Runner())) if deployed else []
+            for deployment in ids:
+                stack.callback(prefect.delete_deployment, deployment)
+            http = TestClient(create_app(service, TOKEN), follow_redirects=False)
+            return App(stack.enter_context(http), service, prefect, ids)
+
+        yield start
+
+
+@contextmanager
+def silent_server():
+    """It takes connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        yield f"http://127.0.0.1:{listening.getsockname()[1]}"
+
+
+def test_bad_events_get_their_status_and_start_nothing(start):
+    app, wrong = start(), "whsec_d3JvbmcgcGFzc3dvcmQ="
+    expected = [(401, event(source, age=age)) for source in SOURCES[2:] for age in (400, -400)]
+    for source in SOURCES:
+        expected += [
+            (401, event(source, secret=wrong)),
+            (401, event(source) | {"headers": {}}),
+            (401, event(source) | {"headers": dict.fromkeys(event(source)["headers"], b"\xff")}),
+            (413, event(source, body=b" " * 1_000_001)),
+            (413, event(source) | {"content": iter([b" " * 600_000] * 2)}),
+            (200, event(source, "other/model")),
+            (400, event(source, version=None) if source != "huggingface" else event(source, None)),
+        ]
+        bodies = [b"{not json", b"\xff", b"[" * 100_000, [], {}, {"data": 7, "repo": 7}]
+        expected += [(400, event(source, body=body)) for body in bodies]
+        names = ["acme/../x", "acme/a b", "acme/${HOME}", "acme/{{ x }}", "acme/x\n", "acme/" * 99]
+        expected += [(400, event(source, name)) for name in names]
+    expected += [(401, event(s) | {"content": b"{}"}) for s in SOURCES if s != "huggingface"]
+    expected += [(404, event("github") | {"url": "/hooks/unknown"})]
+
+    assert [app.http.post(**sent).status_code for _, sent in expected] == [s for s, _ in expected]
+    assert app.queued() == []
+    assert "does not match acme/*" in app.http.post(**event("github", "b/c")).json()["reason"]
+
+
+def test_a_flood_of_releases_stops_at_the_cap(start):
+    app = start(max_queued=3)
+
+    with ThreadPoolExecutor(10) as threads:
+        sent = [event("github", version=f"v{number}") for number in range(10)]
+        statuses = [
+            answer.status_code for answer in threads.map(lambda e: app.http.post(**e), sent)
+        ]
+
+    assert sorted(statuses) == [202] * 3 + [429] * 7
+    assert len(app.queued()) == 3
+    assert app.http.post(**sent[statuses.index(202)]).status_code == 200
+    assert app.post("/api/runs", suite="qa").status_code == 429
+
+
+def test_a_failed_release_starts_nothing_when_sent_again_but_can_be_retried(start):
+    app = start()
+    [run_id] = app.http.post(**event("mlflow")).json()["run_ids"]
+    assert app.post(f"/api/runs/{run_id}/retry").status_code == 409
+    app.prefect.set_flow_run_state(app.queued()[0].id, Failed(message="It was down."), force=True)
+
+    assert app.http.post(**event("mlflow")).status_code == 200
+    status = app.get(f"/api/runs/{run_id}").json()
+    assert (status["state"], status["message"]) == ("failed", "It was down.")
+
+    assert app.post(f"/api/runs/{run_id}/retry").status_code == 202
+    assert [(run.name, run.state_type.value) for run in app.queued()] == [(run_id, "SCHEDULED")]
+
+
+def test_a_run_that_keeps_crashing_is_told_of_and_given_up(site, start):
+    app = start()
+    app.http.post(**event("github"))
+    [run], states = app.queued(), []
+
+    for _ in range(4):
+        app.prefect.set_flow_run_state(run.id, Crashed(message="Out of memory."), force=True)
+        Recovery(app.prefect, app.service, app.ids).resume_crashed()
+        states.append(app.queued()[0].state_type.value)
+
+    assert states == ["SCHEDULED"] * 3 + ["FAILED"]
+    first, last = (notice["message"] for notice in site.told("qa: crashed"))
+    assert "being resumed" in first and "crashed 4 times" in last
+
+
+def test_a_run_that_a_shutdown_cut_off_is_queued_again_without_an_alert(site, start):
+    app = start()
+    app.http.post(**event("github"))
+    app.prefect.set_flow_run_state(app.queued()[0].id, Running(), force=True)
+
+    Recovery(app.prefect, app.service, app.ids).requeue_interrupted()
+
+    assert (app.queued()[0].state_type.value, site.told()) == ("SCHEDULED", [])
+
+
+def test_a_request_can_name_only_what_the_config_holds(start):
+    app = start(models=["openai/gpt-*"])
+    refused = [
+        (404, {"suite": "qa/suite.yaml"}),
+        (400, {"suite": "qa", "model": "anthropic/claude"}),
+        (400, {"suite": "qa", "model": "openai/gpt-${HOME}"}),
+        (400, {"suite": "qa", "api_base": "http://127.0.0.1:9"}),
+        (400, {"suite": {"dataset": "x"}}),
+        (400, {}),
+    ]
+
+    assert [app.post("/api/runs", **b).status_code for _, b in refused] == [s for s, _ in refused]
+    for body in (b"{", b'{"suite": "\\ud800"}', b'{"\\ud800": 1}'):
+        headers = BEARER | {"Content-Type": "application/json"}
+        assert app.http.post("/api/runs", content=body, headers=headers).status_code == 400
+    assert app.post("/api/rescorings", suite="qa", runs=["nosuchrun"]).status_code == 404
+    assert app.get("/api/runs/nosuchrun").status_code == 404
+    assert app.queued() == []
+
+    answer = app.post("/api/runs", suite="qa", model="openai/gpt-9")
+    assert answer.status_code == 202
+    assert app.get(answer.headers["Location"]).json()["state"] == "queued"
+    assert app.queued()[0].parameters["model"] == "openai/gpt-9"
+
+
+def test_every_route_but_the_open_ones_wants_the_token(start):
+    app = start(deployed=False)
+    paths = app.http.get("/openapi.json").json()["paths"]
+
+    statuses = {
+        path: app.http.request(method, path, headers=headers).status_code
+        for headers in ({}, {"Authorization": "Bearer wrong"})
+        for path in paths
+        for method in paths[path]
+    }
+
+    assert {"/api/runs", "/api/compare", "/api/rescorings", "/metrics"} <= statuses.keys()
+    assert {p for p, status in statuses.items() if status != 401} == {"/health", "/hooks/{name}"}
+
+
+def test_a_browser_signs_in_and_can_then_read_but_not_start_runs(start):
+    http = start(deployed=False).http
+    turned_away = http.get("/api/runs?limit=5", headers={"Accept": "text/html"})
+    assert turned_away.headers["Location"] == "/sign-in?next=%2Fapi%2Fruns%3Flimit%3D5"
+    assert http.post("/sign-in", data={"token": "wrong"}).status_code == 401
+    assert "<b>" not in http.get("/sign-in", params={"next": '/"><b>'}).text
+    assert http.get("/api/runs").status_code == 401
+
+    admitted = http.post("/sign-in", data={"token": TOKEN, "next": "/api/runs?limit=5"})
+
+    assert admitted.headers["Location"] == "/api/runs?limit=5"
+    assert "HttpOnly" in admitted.headers["Set-Cookie"]
+    assert TOKEN not in admitted.headers["Set-Cookie"]
+    assert http.get("/api/runs").status_code == 200
+    assert http.post("/api/runs", json={"suite": "qa"}).status_code == 401
+    by_link = http.get("/sign-in", params={"token": TOKEN, "next": "//elsewhere.invalid"})
+    assert by_link.headers["Location"] == "/"
+
+
+def test_runs_are_listed_compared_and_reflected_in_health_and_metrics(site, start):
+    app, store = start(), site.folder / "store"
+    assert app.http.get("/health").json()["models"] == {"qa": {"m": "unknown"}}
+    first = evalrail.run(site.folder / "qa", store=store)
+    site.provider.on("m", lambda asked: "no" if asked.text.startswith(("3:", "4:")) else None)
+    second = evalrail.run(site.folder / "qa", store=store)
+    app.post("/api/runs", suite="qa")
+
+    assert [run["run_id"] for run in app.get("/api/runs").json()] == [second.run_id, first.run_id]
+    compared = app.get("/api/compare", baseline=first.run_id, candidate="qa/latest").json()
+    assert (compared["regressed"], compared["difference"]) == (2, -0.1)
+    health = servers.wait_until(lambda: (h := app.http.get("/health").json())["queue"] and h)
+    assert (health["status"], health["queue"]) == ("ok", {"queued": 1, "running": 0})
+    assert second.run_id not in str(health)
+    families = text_string_to_metric_families(app.get("/metrics").text)
+    [sample] = next(each for each in families if each.name == "evalrail_pass_rate").samples
+    assert (sample.labels, sample.value) == ({"suite": "qa", "model": "m"}, 0.9)
+
+    site.provider.fail("m", 401)
+    evalrail.run(site.folder / "qa", store=store)
+    health = app.http.get("/health").json()
+    assert (health["status"], health["models"]) == ("degraded", {"qa": {"m": "down"}})
+
+
+def test_with_prefect_down_nothing_is_accepted(start):
+    gone = f"http://127.0.0.1:{servers.free_port()}/api"
+    with temporary_settings({"PREFECT_API_URL": gone, "PREFECT_CLIENT_MAX_RETRIES": 0}):
+        app = start(deployed=False)
+
+    assert app.http.post(**event("github")).status_code == 503
+    assert app.post("/api/runs", suite="qa").status_code == 503
+    assert app.get("/api/runs").status_code == 200
+
+
+def test_health_answers_while_prefect_hangs_and_the_store_is_gone(site, start):
+    with silent_server() as url, temporary_settings({"PREFECT_API_URL": f"{url}/api"}):
+        app = start(deployed=False)
+        (site.folder / "store").rename(site.folder / "moved")
+        (site.folder / "store").touch()
+
+        health = app.http.get("/health").json()
+
+    assert (health["status"], health["store"], health["prefect"]) == ("degraded", "down", "down")
+
+
+def test_a_remote_run_with_the_wrong_options_or_no_service_has_no_verdict(cli, monkeypatch):
+    url = f"http://127.0.0.1:{servers.free_port()}"
+    monkeypatch.setenv("EVALRAIL_API_TOKEN", TOKEN)
+
+    assert cli("run", "qa", "--remote", url).code == 3
+    assert cli("run", "qa", "--remote", url, "--set", "repeats=2").code == 2
+    assert cli("run", "qa", "--remote", "").code == 2

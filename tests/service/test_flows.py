@@ -1,0 +1,188 @@
+"""The service's flows, run in this process on a real Prefect server."""
+
+import asyncio
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from aiohttp import web
+from prefect.client.orchestration import get_client
+from prefect.exceptions import ObjectNotFound
+from prefect.flow_engine import run_flow
+from prefect.runner import Runner
+
+import evalrail
+from evalrail.flows.deployments import deploy
+from evalrail.flows.queue import flow_runs
+from evalrail.flows.regression import regression
+from evalrail.flows.upkeep import daily_summary, self_check
+from evalrail.flows.watching import watch
+from evalrail.suite.service import Service
+
+RELEASE = {"origin": "trigger", "trigger": "github", "release": {"name": "acme/x", "version": "v1"}}
+
+
+def run(flow, config, *arguments, **keywords):
+    return flow({"config": config}, *arguments, **keywords, return_state=True)
+
+
+@pytest.fixture
+def prefect(project):
+    with get_client(sync_client=True) as client:
+        yield client
+
+
+@pytest.fixture
+def deployed(prefect):
+    ids = []
+
+    def make(config):
+        ids[:] = asyncio.run(deploy(Service.load(config), Runner()))
+        return ids
+
+    yield make
+    for deployment in ids:
+        prefect.delete_deployment(deployment)
+
+
+def test_a_model_that_never_comes_up_fails_its_release_and_a_retry_runs_it(site):
+    config = site.write(triggers=[site.trigger("github", wait="1s")])
+    site.provider.fail("acme/x-v1", 404, message="no such model")
+
+    assert run(regression, config, "qa", **RELEASE, run_id="thefixedid").is_failed()
+    assert "no such model" in site.told("qa on acme/x v1: could not run")[0]["message"]
+    assert evalrail.list_runs(store="store") == []
+
+    site.provider.mend()
+    site.provider.on("/notify", {})
+    for _ in range(2):
+        assert run(regression, config, "qa", **RELEASE, run_id="thefixedid").is_completed()
+    assert len(site.told("qa on acme/x v1: passed")) == 1
+    assert [r.tags for r in evalrail.list_runs(store="store")] == [["release:acme/x v1"]]
+
+
+def test_a_stopped_run_is_told_of_and_not_pinned(site):
+    site.provider.fail("m", 401)
+
+    assert run(regression, site.write(), "qa").is_failed()
+
+    assert "the key was refused" in site.told("qa: stopped")[0]["message"]
+    assert Service.load(site.config).opened.pins.current() == []
+
+
+def test_a_receiver_that_fails_harms_neither_the_run_nor_the_other_receivers(site):
+    site.provider.on("/broken", lambda _: web.Response(status=500))
+    urls = [site.receiver.replace("/notify", "/broken"), site.receiver]
+    config = site.write(notify=[{"url": url, "when": "always"} for url in urls])
+
+    assert run(regression, config, "qa").is_completed()
+
+    assert len(site.told("qa: passed")) == 1
+
+
+def test_a_reply_stays_text_in_notifications_and_artifacts(site, prefect):
+    site.suite("qa", cases=2, gate={"min_pass_rate": 1})
+    site.provider.on("m", "```\n<b id=leak> ![p](x.png) @everyone \x1b[31m")
+    formats = [f"{site.receiver}?format={kind}" for kind in ("html", "markdown")]
+
+    state = run(regression, site.write(notify=formats), "qa")
+
+    html, markdown = (notice["message"] for notice in site.told())
+    assert "&lt;b" in html and "<b " not in html
+    assert "leak" in markdown and "![p](" not in markdown
+    assert "@everyone" not in html + markdown and "\x1b" not in html + markdown
+    of_it = {"artifacts": {"flow_run_id": {"any_": [str(state.state_details.flow_run_id)]}}}
+    [artifact] = prefect.request("POST", "/artifacts/filter", json=of_it).json()
+    opening, *inside, closing = artifact["data"].splitlines()
+    assert (opening, closing) == ("``````text", "``````")
+    assert any("<b id=leak>" in line for line in inside)
+
+
+def test_after_downtime_one_late_tick_runs_and_the_rest_are_skipped(site, prefect, deployed):
+    config = site.write(schedules=[{"suite": "qa", "cron": "0 2 * * *"}])
+    schedule, now = deployed(config)[-1], datetime.now(UTC)
+    # This is how Prefect's scheduler would have left them, five days ago.
+    days = {"start_time": (now - timedelta(days=5)).isoformat(), "end_time": now.isoformat()}
+    prefect.request("POST", f"/deployments/{schedule}/schedule", json=days | {"min_runs": 5})
+
+    def late():
+        due = flow_runs([schedule], expected_start_time={"before_": now})
+        return sorted(
+            prefect.read_flow_runs(flow_run_filter=due), key=lambda r: r.expected_start_time
+        )
+
+    first, second, *_ = late()
+    for tick in (second, first):
+        run_flow(regression, flow_run=tick, parameters=tick.parameters, return_type="state")
+
+    assert [tick.state_name for tick in late()] == ["Completed"] + ["Skipped"] * 4
+    assert len(site.provider.asked("m")) == 20
+
+
+def test_a_schedule_that_leaves_the_config_leaves_prefect(site, prefect, deployed):
+    *_, schedule = deployed(site.write(schedules=[{"suite": "qa", "cron": "0 2 29 2 *"}]))
+
+    deployed(site.write())
+
+    with pytest.raises(ObjectNotFound):
+        prefect.read_deployment(schedule)
+
+
+def test_a_watch_queues_each_new_matching_name_once(site, prefect, deployed):
+    trigger = site.trigger("watch", provider="openai", match="gpt-*", every="30d")
+    trigger["model"]["model"] = "openai/{{ name }}"
+    runs = deployed(config := site.write(triggers=[trigger], max_queued=2))[0]
+    names = ["gpt-old"]
+    site.provider.on("/v1/models", lambda _: {"data": [{"id": name} for name in names]})
+
+    def poll():
+        assert run(watch, config, "watch").is_completed()
+        queued = prefect.read_flow_runs(flow_run_filter=flow_runs([runs]))
+        return {run.parameters["release"]["name"]: run.id for run in queued}
+
+    assert poll() == {}
+    names += ["gpt-a", "gpt-b", "gpt-c", "gpt-${HOME}", "whisper"]
+    queued = poll()
+    assert sorted(queued) == ["gpt-a", "gpt-b"]
+    prefect.delete_flow_run(queued["gpt-a"])
+    assert sorted(poll()) == ["gpt-b", "gpt-c"]
+
+
+def test_a_watch_that_cannot_list_says_so_once_a_day(site):
+    config = site.write(triggers=[site.trigger("watch", provider="openai")])
+    site.provider.fail("/v1/models", 401)
+
+    assert [run(watch, config, "watch").is_failed() for _ in range(2)] == [True, True]
+
+    assert ["key was refused" in notice["message"] for notice in site.told()] == [True]
+
+
+def test_the_self_check_alerts_when_the_judge_drifts_and_changes_nothing(site):
+    site.suite("qa", judge=site.provider.endpoint())
+    site.provider.on("m", "no")
+    run(regression, config := site.write(), "qa")
+    pinned = evalrail.load_run(store="store").summary
+
+    assert run(self_check, config, "qa").is_completed()
+    site.provider.on("judge", json.dumps({"reason": "Fine.", "passed": True}))
+    assert run(self_check, config, "qa").is_failed()
+
+    [alert] = site.told()
+    assert alert["title"] == "qa: the judge has drifted"
+    assert "from 0.0% to 100.0%" in alert["message"]
+    assert (len(site.provider.asked("judge")), len(site.provider.asked("m"))) == (60, 20)
+    assert evalrail.load_run(store="store").summary == pinned
+    assert evalrail.run(site.folder / "qa", store="store").models[0].passed == 0
+
+
+def test_the_daily_summary_tells_of_every_run(site):
+    config = site.write(notify=[{"url": site.receiver, "when": "never", "daily": "9:00"}])
+    run(regression, config, "qa")
+    site.provider.on("m", "no")
+    run(regression, config, "qa")
+
+    assert run(daily_summary, config, 0).is_completed()
+
+    [notice] = site.told()
+    assert notice["title"] == "evalrail: 2 runs in the last day, 1 did not pass"
+    assert "m passed 0 of 20" in notice["message"] and "m passed 20 of 20" in notice["message"]

@@ -1,0 +1,93 @@
+import base64
+
+import pytest
+
+from evalrail.service.hooks import releases_in
+from evalrail.service.senders import GitHub, Standard, sender_of, signed_sample
+from evalrail.suite.service import Service
+from evalrail.suite.triggers import Release
+from tests.service.site import SOURCES, event
+
+
+def read(site, source, body=None, headers=None, **keys):
+    service = Service.load(site.write(triggers=[site.trigger(source, **keys)]))
+    sent, [trigger] = event(source, body=body), service.triggers
+    headers = {name.lower(): value for name, value in sent["headers"].items()} | (headers or {})
+    found = releases_in(sender_of(service, trigger), trigger, headers, sent["content"])
+    return found if isinstance(found, str) else [(r.name, r.version) for r in found]
+
+
+def pushed(*refs, kind="model", scope="repo.content"):
+    return {
+        "event": {"action": "update", "scope": scope},
+        "repo": {"type": kind, "name": "acme/small", "headSha": "head"},
+        "updatedRefs": [{"ref": ref, "oldSha": "old", "newSha": sha} for ref, sha in refs],
+    }
+
+
+def registered(entity="model_version", name="acme/small", **data):
+    return {"entity": entity, "action": "created", "data": {"name": name, "version": 3, **data}}
+
+
+def test_githubs_published_test_vector_is_accepted():
+    digest = "757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
+    sender, headers = (
+        GitHub(None, "It's a Secret to Everybody"),
+        {"x-hub-signature-256": f"sha256={digest}"},
+    )
+
+    assert sender.refusal(headers, b"Hello, World!") is None
+    assert sender.refusal(headers, b"Hello, World?")
+
+
+def test_a_standard_secret_may_lack_its_padding():
+    secret = base64.b64encode(b"thirty-two bytes of secret here!").decode()
+    sent = event("standard", secret=f"whsec_{secret}")
+
+    assert Standard(None, secret.rstrip("=")).refusal(sent["headers"], sent["content"]) is None
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_sample_event_is_signed_and_names_its_release(site, source):
+    service = Service.load(site.write(triggers=[site.trigger(source)]))
+    sender = sender_of(service, trigger := service.triggers[0])
+
+    headers, body = signed_sample(sender, Release(name="acme/x", version="v9"))
+
+    headers = {name: value.decode() for name, value in headers.items()}
+    assert sender.refusal(headers, body) is None
+    assert list(map(str, releases_in(sender, trigger, headers, body))) == ["acme/x v9"]
+
+
+def test_hugging_face_gives_a_release_for_each_commit_under_its_tag_if_it_has_one(site):
+    refs = [("refs/heads/main", "aaa"), ("refs/tags/v1", "aaa"), ("refs/tags/v0", "bbb")]
+
+    assert read(site, "huggingface", pushed(*refs)) == [("acme/small", "v1"), ("acme/small", "v0")]
+    assert read(site, "huggingface", pushed(refs[0])) == [("acme/small", "aaa")]
+
+
+def test_mlflow_can_be_held_to_one_alias(site):
+    def alias(name):
+        return registered("model_version_alias", alias=name)
+
+    assert read(site, "mlflow", alias("prod"), alias="prod") == [("acme/small", "3")]
+    assert "Only the alias" in read(site, "mlflow", alias("dev"), alias="prod")
+    assert "model_version_alias" in read(site, "mlflow", registered(), alias="prod")
+
+
+@pytest.mark.parametrize(
+    ("source", "body", "headers", "reason"),
+    [
+        ("github", {"zen": "Hello"}, {"x-github-event": "ping"}, '"ping" is not a release'),
+        ("github", {"action": "created", "release": {}}, None, "published"),
+        ("github", {"action": "published", "release": {"draft": True}}, None, "no draft"),
+        ("huggingface", pushed(("refs/pr/7", "aaa")), None, "new tag"),
+        ("huggingface", pushed(("refs/tags/v1", None)), None, "new tag"),
+        ("huggingface", pushed(("refs/tags/v1", "aaa"), kind="dataset"), None, "a model's content"),
+        ("huggingface", pushed(scope="discussion"), None, "a model's content"),
+        ("mlflow", registered(name="example_model"), None, "test event"),
+        ("mlflow", registered("registered_model"), None, "model_version"),
+    ],
+)
+def test_an_event_that_is_no_release_says_why(site, source, body, headers, reason):
+    assert reason in read(site, source, body, headers, match="*")
