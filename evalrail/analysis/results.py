@@ -15,6 +15,7 @@ from evalrail.store.replies import replies_log
 _OF_A_CASE = ["input", "expected", "context", "reference", "criteria", "metadata"]
 _OF_A_REPLY = {
     **{name: name for name in ("text", "reasoning", "refusal", "tool_calls", "finish_reason")},
+    "trajectory": "trajectory",
     "context": "retrieved",
 }
 _JOINED = {

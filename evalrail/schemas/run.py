@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints
 
+from evalrail.schemas.reporting import Reporting
 from evalrail.schemas.summary import ModelSummary, Origin, Record, Summary
 
 FORMAT = 1
@@ -141,4 +142,5 @@ class Scoring(Record):
     scores: dict[str, str]
     # The baselines that the gate had to grade again. They are no part of those runs' history.
     baselines: list[Graded] = Field(default_factory=list)
+    report: Reporting = Field(default_factory=Reporting)
     summary: Summary

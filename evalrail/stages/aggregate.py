@@ -35,7 +35,7 @@ def aggregate(
     baselines = {name: baselines_for(job, sides, name) for name in sides}
     chosen = [found for of_model in baselines.values() for found in of_model]
     against = [(b.side.graded, b.regraded) if isinstance(b, Baseline) else b for b in chosen]
-    scoring_id = digest(VERSION, files, job.suite.gate, against)[:10]
+    scoring_id = digest(VERSION, files, job.suite.gate, job.suite.report, against)[:10]
     cached = (scoring := scorings.find(run.run_id, scoring_id)) is not None
     if scoring is None:
         scoring = Scoring(
@@ -46,6 +46,7 @@ def aggregate(
             cases=cases,
             scores=dict(sorted(files.items())),
             baselines=[b.side.graded for b in chosen if isinstance(b, Baseline) and b.regraded],
+            report=job.suite.report,
             summary=_summary(run, _models(job, sides, baselines), shards, scoring_id),
         )
         scorings.write(scoring)

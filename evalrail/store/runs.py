@@ -58,6 +58,15 @@ class RunFiles:
             if run_id not in deleted and place > newest:
                 yield run_id
 
+    def newest_of_each_suite(self) -> list[str]:
+        """Return one run's id for each suite, the newest first."""
+        deleted, newest = tombstones(self._objects), dict[str, str]()
+        for key in self._objects.list("index/suites/"):
+            folder, _, name = key.rpartition("/")
+            if name.partition("-")[2] not in deleted:
+                newest.setdefault(folder, name)
+        return [name.partition("-")[2] for name in sorted(newest.values())]
+
     def resolve(self, name: str) -> Manifest:
         """Find a run by its id, a unique prefix, `latest`, `latest~1` or `SUITE/latest`."""
         return self.get(self.identify(name))

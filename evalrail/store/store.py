@@ -13,6 +13,7 @@ from evalrail.store.labels import LabelFiles
 from evalrail.store.objects import Objects, open_objects
 from evalrail.store.pins import PinFiles
 from evalrail.store.replies import ReplyFiles
+from evalrail.store.reports import ReportFiles
 from evalrail.store.reuse import ReuseIndex
 from evalrail.store.runs import RunFiles
 from evalrail.store.scorings import ScoringFiles
@@ -35,6 +36,7 @@ class Store:
         self.cases = CaseFiles(self.objects)
         self.runs = RunFiles(self.objects)
         self.replies = ReplyFiles(self.objects)
+        self.reports = ReportFiles(self.objects)
         self.reuse = ReuseIndex(self.objects)
         self.labels = LabelFiles(self.objects)
         self.pins = PinFiles(self.objects)

@@ -23,6 +23,7 @@ from evalrail.models import Budget, Model, Prompt
 from evalrail.models.secrets import redact
 from evalrail.models.spec import Params
 from evalrail.schemas.keys import to_json
+from evalrail.schemas.reporting import Reporting
 from evalrail.schemas.settings import Text, as_list, explain
 from evalrail.scorers import Rules
 from evalrail.suite.document import Document, read_document
@@ -46,6 +47,7 @@ class Grading(Rules):
     judge: Judge | None = None
     allow_truncated: bool = False
     gate: Gate = Field(default_factory=Gate)
+    report: Reporting = Field(default_factory=Reporting)
     budget: Budget | None = None
 
     _file: SuiteFile | None = PrivateAttr(None)
