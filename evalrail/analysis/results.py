@@ -12,7 +12,7 @@ from evalrail.store import Store
 from evalrail.store.codec import side_by_side
 from evalrail.store.replies import replies_log
 
-_OF_A_CASE = ["input", "expected", "context", "reference", "criteria", "metadata"]
+_OF_A_CASE = ["input", "expected", "context", "reference", "criteria", "expected_calls", "metadata"]
 _OF_A_REPLY = {
     **{name: name for name in ("text", "reasoning", "refusal", "tool_calls", "finish_reason")},
     "trajectory": "trajectory",

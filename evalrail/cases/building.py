@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from evalrail.cases import values
+from evalrail.cases import scripts, values
 from evalrail.cases.chats import read_chat, said
 from evalrail.cases.columns import Columns, Supply
 from evalrail.cases.dataset import Pick
@@ -41,7 +41,7 @@ class Builder:
         self.problems: list[tuple[int, str]] = []
         self._lines: list[int] = []
         self._unfound = {name for name, supply in self.supplies.items() if supply.steps}
-        self._secret = self._columns_of("expected", "reference", "criteria")
+        self._secret = self._columns_of("expected", "reference", "criteria", "expected_calls")
         self._used = self._columns_of(*(n for n, supply in self.supplies.items() if supply.whole))
         # The columns that prompts name, by the name that they use.
         self._named = {
@@ -73,7 +73,13 @@ class Builder:
             "history": lambda value: written_json(read_chat(value, self.part.beside)),
             "scorers": values.scorers,
             "expect_refusal": lambda value: values.text(values.truth(value)),
+            "tools": scripts.tools,
+            "turns": scripts.turns,
+            "expected_calls": scripts.expected_calls,
         }
+        # Here an empty list is no blank: it says that there are none.
+        for name in given.keys() & {"tools", "expected_calls"}:
+            given[name] = ["[]" if value == [] else value for value in given[name]]
         for name in (given.keys() & USUAL.keys()) - draft.keys():
             draft[name] = given[name]
             if name in readers or not _is_plain(given[name]):

@@ -29,6 +29,9 @@ USUAL = {
     "criteria": [],
     "scorers": [],
     "expect_refusal": [],
+    "tools": [],
+    "turns": [],
+    "expected_calls": [],
 }
 # What leads the name of a column that came out of a `metadata` mapping.
 INNER = "metadata."

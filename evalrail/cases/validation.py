@@ -111,7 +111,9 @@ def validate(cases: Cases, dataset: Dataset | None, lacking: pl.Series) -> Valid
 
 def _duplicates(frame: pl.DataFrame) -> list[str]:
     """Warn of cases that ask the same, and of those among them that accept different answers."""
-    asked = pl.struct(pl.col("input").str.strip_chars(), "messages", "history", "context")
+    asked = pl.struct(
+        pl.col("input").str.strip_chars(), "messages", "history", "context", "turns", "tools"
+    )
     groups = (
         frame.select("id", "expected", "expect_refusal", asked=asked.hash())
         .filter(pl.col("asked").is_duplicated())

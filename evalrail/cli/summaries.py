@@ -5,6 +5,7 @@ from typing import Any
 
 from evalrail.api.reading import Run
 from evalrail.cli.console import plain, say, show_table, table
+from evalrail.cli.trajectories import step_rows
 from evalrail.report.rows import figure_rows, remarks
 from evalrail.schemas.summary import ModelSummary, Summary
 
@@ -57,11 +58,15 @@ def show_result(result: dict[str, Any], longest: int | None = None) -> None:
     lines = {
         "input": result["input"],
         "expected": " | ".join(result["expected"] or ()),
+        "expected calls": None if longest else result["expected_calls"],
         "reference": None if longest else result["reference"],
         "metadata": None if longest else result["metadata"],
         "reasoning": None if longest else result["reasoning"],
+    }
+    steps = [] if longest else list(step_rows(result["trajectory"]))
+    closing = {
         "reply": result["text"] or result["refusal"],
-        "tool calls": result["tool_calls"],
+        "tool calls": None if steps else result["tool_calls"],
         "scores": ", ".join(marks),
         "rubric": ", ".join(f"{s['name']} {s['score']:g}" for s in result["judge_scores"] or ()),
         "judge": result["judge_reason"],
@@ -69,7 +74,7 @@ def show_result(result: dict[str, Any], longest: int | None = None) -> None:
     }
     grid = table("", "", left=2)
     grid.columns[0].style, grid.columns[0].no_wrap = "dim", True
-    for name, text in lines.items():
+    for name, text in (*lines.items(), *steps, *closing.items()):
         if text:
             grid.add_row(f"  {name}", plain(text, longest))
     show_table(grid)

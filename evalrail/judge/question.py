@@ -18,6 +18,7 @@ PRODUCED = pl.concat_str(SAID, RETRIEVED, separator="\n", ignore_nulls=True)
 CASE = {
     "Conversation so far": pl.coalesce("messages", "history"),
     "Question": pl.col("input"),
+    "The user's later turns, the last of which the reply answers": pl.col("turns"),
     "Context": pl.col("context").list.join("\n\n"),
     "Expected (any one will do)": "- " + pl.col("expected").list.join("\n- "),
     "Reference answer": pl.col("reference"),

@@ -1,8 +1,11 @@
 """What became of each request, and the stored rows that say so."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
+from pydantic import BaseModel
 
 from evalrail.models.budget import Spend
 from evalrail.models.secrets import SHORTEST_IN_TEXT
@@ -14,7 +17,9 @@ from evalrail.schemas.tables import REPLIES
 LONGEST_ERROR = 600
 
 _NO_REPLY = Exchange(Reply())
-_COPIED = [name for name in Reply.model_fields if name not in ("tool_calls", "cost_usd", "latency")]
+_APART = ("tool_calls", "trajectory", "cost_usd", "latency")
+_COPIED = [name for name in Reply.model_fields if name not in _APART]
+_SAID = ("text", "reasoning", "tool_calls", "trajectory")
 
 
 @dataclass(slots=True)
@@ -38,7 +43,9 @@ def as_rows(answers: list[Answer], requests: pl.DataFrame, source: Source) -> pl
     given = set().union(*(reply.model_fields_set for reply in replies))
     columns = {name: [getattr(r, name) for r in replies] for name in _COPIED if name in given}
     if "tool_calls" in given:
-        columns["tool_calls"] = [to_json(r.tool_calls) if r.tool_calls else None for r in replies]
+        columns["tool_calls"] = [_as_json(r.tool_calls) for r in replies]
+    if "trajectory" in given:
+        columns["trajectory"] = [_as_json(r.trajectory, exclude_defaults=True) for r in replies]
     if any(answer.charged for answer in answers):
         columns["charged_usd"] = [a.charged and a.charged.usd for a in answers]
         columns["charged_tokens"] = [a.charged and round(a.charged.tokens) for a in answers]
@@ -59,10 +66,14 @@ def as_rows(answers: list[Answer], requests: pl.DataFrame, source: Source) -> pl
         .pipe(_set_reasoning_apart)
         .with_columns(
             *map(scrub, ("request", "response")),
-            *(scrub(name, SHORTEST_IN_TEXT) for name in ("text", "reasoning", "tool_calls")),
+            *(scrub(name, SHORTEST_IN_TEXT) for name in _SAID),
             scrub("error").str.replace_all(r"\s+", " ").str.head(LONGEST_ERROR),
         )
     )
+
+
+def _as_json(records: Sequence[BaseModel] | None, **options: Any) -> str | None:
+    return to_json([record.model_dump(**options) for record in records]) if records else None
 
 
 def _times(seconds: list[float]) -> pl.Series:

@@ -4,13 +4,15 @@ import asyncio
 import concurrent.futures
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 
 import polars as pl
 
 from evalrail.models import loop
 from evalrail.models.answers import LONGEST_ERROR, Answer, as_rows
 from evalrail.models.budget import Ledger, Spend
+from evalrail.models.conversation import Conversation, Script
 from evalrail.models.failure import Failure, Kind
 from evalrail.models.health import Health
 from evalrail.models.pacing import Limiter
@@ -25,6 +27,7 @@ INTERRUPTED = "it was interrupted"
 
 # Given a reply and its request's place in the batch, raises ValueError to refuse the reply.
 Check = Callable[[Reply, int], object]
+Ask = Callable[[Answer, str, Check | None], Awaitable[None]]
 
 
 class Asker:
@@ -44,7 +47,10 @@ class Asker:
     def ask(self, requests: pl.DataFrame, check: Check | None = None) -> Iterator[pl.DataFrame]:
         """Yield replies as they arrive, with their request's columns. Unsent ones have no row."""
         arrived: deque[Answer] = deque()
-        batch = loop.start(self._ask_all(requests["request"].to_list(), check, arrived.append))
+        ask: Ask = self._ask
+        if "script" in requests:
+            ask = partial(self._converse, requests["script"].to_list())
+        batch = loop.start(self._ask_all(requests["request"].to_list(), ask, check, arrived.append))
         try:
             finished = False
             while not finished:
@@ -72,7 +78,7 @@ class Asker:
             worker.cancel()
 
     async def _ask_all(
-        self, bodies: list[str], check: Check | None, deliver: Callable[[Answer], None]
+        self, bodies: list[str], ask: Ask, check: Check | None, deliver: Callable[[Answer], None]
     ) -> None:
         waiting, all_taken = enumerate(bodies), asyncio.Event()
 
@@ -80,7 +86,7 @@ class Asker:
             while not self.stopped and (request := next(waiting, None)):
                 answer = Answer(request[0])
                 try:
-                    await self._ask(answer, request[1], check)
+                    await ask(answer, request[1], check)
                 finally:
                     if answer.finished:
                         deliver(answer)
@@ -95,6 +101,18 @@ class Asker:
                 worker.add_done_callback(lambda _: all_taken.set())
             if count:
                 await all_taken.wait()
+
+    async def _converse(
+        self, scripts: list[Script | None], answer: Answer, body: str, check: Check | None
+    ) -> None:
+        if (script := scripts[answer.index]) is None:
+            await self._ask(answer, body, check)
+            return
+        conversation = Conversation(self.source, script, partial(self._ask, check=None))
+        try:
+            await conversation.hold(body)
+        finally:
+            conversation.report(answer, self.stopped)
 
     async def _ask(self, answer: Answer, body: str, check: Check | None) -> None:
         health, counted, unreadable = self._health, 0, 0

@@ -1,5 +1,6 @@
 """A model behind a chat API. Two clients send its requests; all else is done once, here."""
 
+import json
 import os
 import re
 from functools import cached_property
@@ -14,7 +15,8 @@ from evalrail.models.secrets import is_secret_param, missing_key, without_creden
 from evalrail.models.source import Exchange, Source
 from evalrail.models.spec import Endpoint
 from evalrail.schemas.keys import to_json
-from evalrail.schemas.reply import Reply
+from evalrail.schemas.reply import Reply, ToolCall
+from evalrail.schemas.settings import as_list
 
 if TYPE_CHECKING:
     from evalrail.models.direct import Direct
@@ -24,10 +26,14 @@ if TYPE_CHECKING:
 DIRECT = {"openai": "OPENAI_API_KEY", "hosted_vllm": "HOSTED_VLLM_API_KEY"}
 
 _DEFAULT = ',"temperature":0}'
+# Providers refuse a tool's result unless the reasoning behind the call comes back with it.
+_THOUGHTS = ("thinking_blocks", "reasoning_content", "reasoning_details")
 _FILTERED = re.compile("content_filter|content_policy_violation|ContentPolicyViolation")
 
 
 class Chat(Source):
+    has_tools_run = True
+
     def __init__(self, endpoint: Endpoint, label: str, deterministic: bool) -> None:
         super().__init__(endpoint, label)
         self._provider, _, self._name = str(endpoint.model).partition("/")
@@ -57,7 +63,22 @@ class Chat(Source):
         head = f'{{"model":{to_json(self._name or self._provider)},"messages":'
         params = f",{to_json(self._params)[1:-1]}" if self._params else ""
         tail = params + (_DEFAULT if self._has_default else "}")
-        return planned.select(pl.concat_str(pl.lit(head), "prompt", pl.lit(tail))).to_series()
+        tools = [',"tools":' + pl.col("offered")] if "script" in planned else []
+        parts = pl.lit(head), "prompt", *tools, pl.lit(tail)
+        return planned.select(pl.concat_str(parts, ignore_nulls=True)).to_series()
+
+    def said(self, exchange: Exchange, calls: list[ToolCall]) -> dict[str, Any]:
+        if not calls:
+            return super().said(exchange, calls)
+        given = json.loads(str(exchange.response))["choices"][0]["message"]
+        message = {"role": "assistant", "content": exchange.reply.text or None}
+        echoed = [
+            original
+            | {"id": call.id, "type": "function"}
+            | {"function": {"name": call.name, "arguments": to_json(call.arguments)}}
+            for call, original in zip(calls, as_list(given["tool_calls"]), strict=True)
+        ]
+        return message | {k: given[k] for k in _THOUGHTS if given.get(k)} | {"tool_calls": echoed}
 
     async def send(self, body: str) -> Exchange:
         amended = body.removesuffix(_DEFAULT) + "}" if self._default_refused else None

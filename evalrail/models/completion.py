@@ -1,10 +1,9 @@
 """Reading a chat completion, whichever client fetched it."""
 
-import json
 from typing import Any
 
 from evalrail.models.failure import Failure, Kind, gist
-from evalrail.schemas.reply import Reply, ToolCall
+from evalrail.schemas.reply import Reply
 
 # Finish reasons of a reply that broke off. LiteLLM reports each of them as "stop".
 _BROKEN = {"error", "network_error", "abort", "insufficient_system_resource", "malformed_response"}
@@ -46,18 +45,6 @@ def read_completion(response: Any, raw: str, latency: float | None) -> Reply:
     return reply
 
 
-def read_tool_call(call: Any) -> ToolCall:
-    """Read OpenAI's form of a call or the plain `{name, arguments}`."""
-    function = call.get("function") or call
-    arguments = function.get("arguments")
-    if isinstance(arguments, str):
-        try:
-            arguments = json.loads(arguments or "{}")
-        except (ValueError, RecursionError):
-            arguments = str(arguments)
-    return ToolCall(name=function["name"], arguments=arguments, id=call.get("id"))
-
-
 def _text(content: Any) -> Any:
     if isinstance(content, list):
         return "".join(part["text"] for part in content if part.get("type") == "text")
@@ -66,11 +53,10 @@ def _text(content: Any) -> Any:
 
 def _extras(message: dict[str, Any]) -> dict[str, Any]:
     aside = message.get("provider_specific_fields") or _NOTHING
-    calls = message.get("tool_calls")
     return {
         "reasoning": message.get("reasoning_content") or message.get("reasoning") or None,
         "refusal": message.get("refusal") or aside.get("refusal") or None,
-        "tool_calls": list(map(read_tool_call, calls)) if calls else None,
+        "tool_calls": message.get("tool_calls"),
     }
 
 

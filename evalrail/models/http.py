@@ -9,7 +9,7 @@ from yarl import URL
 
 from evalrail.errors import InputError
 from evalrail.models.failure import Failure, Kind
-from evalrail.models.own import reply_from, visible_cases
+from evalrail.models.own import openings, reply_from, visible_cases
 from evalrail.models.posting import Poster, parse_json
 from evalrail.models.secrets import without_credentials
 from evalrail.models.source import Exchange, Source
@@ -19,7 +19,7 @@ from evalrail.schemas.case import Case
 from evalrail.schemas.keys import to_json
 
 _WHOLE_VALUE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
-_PATHS = ("context", "tool_calls", "input_tokens", "output_tokens", "cost_usd")
+_PATHS = ("context", "tool_calls", "trajectory", "input_tokens", "output_tokens", "cost_usd")
 
 
 class HttpModel(Source):
@@ -42,22 +42,31 @@ class HttpModel(Source):
             raise InputError(f"{self.label}: http.body: {error}") from None
 
     def bodies(self, planned: pl.DataFrame) -> pl.Series:
-        bodies = []
-        for messages, case in visible_cases(planned):
-            # `input` is the text after the prompt and `preprocess`, as any other model gets it.
-            asked = next((m["content"] for m in reversed(messages) if m["role"] == "user"), None)
-            case.update(messages=messages, input=asked if isinstance(asked, str) else case.input)
-            bodies.append(to_json(_fill(self._http.body, case)))
+        bodies = [self._body(messages, case) for messages, case in visible_cases(planned)]
         return pl.Series(bodies, dtype=pl.String)
+
+    def openings(self, planned: pl.DataFrame) -> pl.Series:
+        return openings(planned)
+
+    def body_of(self, state: dict[str, Any]) -> str:
+        return self._body(state["messages"], Case(state["case"]))
+
+    def _body(self, messages: Any, case: Case) -> str:
+        # `input` is the text after the prompt and `preprocess`, as any other model gets it.
+        asked = next((m["content"] for m in reversed(messages) if m["role"] == "user"), None)
+        case.update(messages=messages, input=asked if isinstance(asked, str) else case.input)
+        return to_json(_fill(self._http.body, case))
 
     async def send(self, body: str) -> Exchange:
         raw, http = await self._poster.post(body), self._http
         paths = {name: path for name in _PATHS if (path := getattr(http, name))}
         response = parse_json(raw) if http.answer or paths else None
         fields = {name: _follow(response, path) for name, path in paths.items()}
-        fields["text"] = _follow(response, http.answer) if http.answer else raw
-        if fields["text"] is None and not fields.get("tool_calls"):
-            raise Failure(Kind.REJECTED, f'the response has nothing at "{http.answer}"', raw)
+        whole = None if http.trajectory else raw
+        fields["text"] = _follow(response, http.answer) if http.answer else whole
+        if fields["text"] is None and not (fields.get("tool_calls") or fields.get("trajectory")):
+            place = http.answer or http.trajectory
+            raise Failure(Kind.REJECTED, f'the response has nothing at "{place}"', raw)
         try:
             return Exchange(reply_from(fields), raw)
         except ValueError as error:

@@ -7,11 +7,10 @@ import orjson
 import polars as pl
 from pydantic import ValidationError
 
-from evalrail.models.completion import read_tool_call
 from evalrail.schemas.case import ANSWER_KEY, Case, each_case
 from evalrail.schemas.keys import to_json
-from evalrail.schemas.reply import Reply
-from evalrail.schemas.settings import as_list, as_text, explain
+from evalrail.schemas.reply import Reply, as_passage
+from evalrail.schemas.settings import as_list, explain
 
 
 def visible_cases(planned: pl.DataFrame) -> Iterator[tuple[Any, Case]]:
@@ -26,23 +25,34 @@ def _answers_in_metadata(metadata: dict[str, Any]) -> list[str]:
     return [name for name in metadata if name.startswith("expected_") or name == "test"]
 
 
+def openings(planned: pl.DataFrame) -> pl.Series:
+    """Return each request's messages and visible case as JSON."""
+    requests = [{"messages": sent, "case": case} for sent, case in visible_cases(planned)]
+    return pl.Series(list(map(to_json, requests)), dtype=pl.String)
+
+
 def reply_from(fields: dict[str, Any]) -> Reply:
     """Build a reply from loosely typed values. Raises ValueError if they cannot be one."""
     fields = {name: value for name, value in fields.items() if value is not None}
     if "text" in fields:
-        fields["text"] = _as_passage(fields["text"])
+        fields["text"] = as_passage(fields["text"])
     if "context" in fields:
-        fields["context"] = list(map(_as_passage, as_list(fields["context"])))
+        fields["context"] = list(map(as_passage, as_list(fields["context"])))
     try:
-        if calls := fields.pop("tool_calls", None):
-            calls = orjson.loads(calls) if isinstance(calls, str) else calls
-            fields["tool_calls"] = list(map(read_tool_call, as_list(calls)))
-        return Reply(**fields)
+        return completed(Reply(**fields))
     except ValidationError as error:
         raise ValueError(" ".join(explain(error))) from None
-    except (AttributeError, LookupError, ValueError):
-        raise ValueError("tool_calls: each call should have a name and arguments.") from None
 
 
-def _as_passage(value: Any) -> Any:
-    return to_json(value) if isinstance(value, dict | list) else as_text(value)
+def completed(reply: Reply) -> Reply:
+    """Fill in from a reply's trajectory its calls, and the text and usage that it lacks."""
+    if not (steps := [step for step in reply.trajectory or () if step.role == "assistant"]):
+        return reply
+    found = {"tool_calls": [call for step in steps for call in step.tool_calls or ()] or None}
+    known: dict[str, Any] = {"text": steps[-1].text} if not reply.text else {}
+    for name in ("input_tokens", "output_tokens", "cost_usd", "latency"):
+        if getattr(reply, name) is None and None not in (all_ := [getattr(s, name) for s in steps]):
+            known[name] = sum(all_)
+    if reply.tool_calls and not found["tool_calls"]:
+        steps[-1].tool_calls = found["tool_calls"] = reply.tool_calls
+    return reply.model_copy(update=found | known)

@@ -48,7 +48,8 @@ class Prompt(Settings):
     ) -> pl.Series:
         """Return each case's messages as JSON."""
         if preprocess:
-            cases = cases.with_columns(input=_preprocessed(cases, preprocess))
+            texts = [preprocessed(preprocess, *row) for row in cases.select("id", "input").rows()]
+            cases = cases.with_columns(input=pl.Series(texts, dtype=pl.String))
         cases = cases.with_columns(system=fill(self.system, cases), asked=fill(self.user, cases))
         asked = pl.coalesce("asked", "input")
         turn = message("user", asked)
@@ -61,17 +62,15 @@ class Prompt(Settings):
         return cases.select(prompt=pl.format("[{}]", joined)).to_series()
 
 
-def _preprocessed(cases: pl.DataFrame, preprocess: Callable[[str], str]) -> pl.Series:
-    texts = []
-    for case_id, text in cases.select("id", "input").iter_rows():
-        try:
-            texts.append(changed := preprocess(text))
-        except Exception as error:
-            problem = f"raised {type(error).__name__}: {error}"
-            raise InputError(f'Case "{case_id}": preprocess {problem}') from None
-        if not isinstance(changed, str):
-            raise InputError(f'Case "{case_id}": preprocess must return text.')
-    return pl.Series(texts, dtype=pl.String)
+def preprocessed(preprocess: Callable[[str], str], case_id: str, text: str) -> str:
+    try:
+        changed = preprocess(text)
+    except Exception as error:
+        problem = f"raised {type(error).__name__}: {error}"
+        raise InputError(f'Case "{case_id}": preprocess {problem}') from None
+    if not isinstance(changed, str):
+        raise InputError(f'Case "{case_id}": preprocess must return text.')
+    return changed
 
 
 def message(role: str, content: pl.Expr) -> pl.Expr:

@@ -84,7 +84,7 @@ class Recorded(Source):
 
 
 def _key(row: Row, earlier: dict[Key, str]) -> Key:
-    if row.get("id") in (None, "") or not row.keys() & {"output", "tool_calls"}:
+    if row.get("id") in (None, "") or not row.keys() & {"output", "tool_calls", "trajectory"}:
         raise ValueError('a recorded reply needs an "id" and an "output".')
     model, case_id = as_text(row.get("model")) or None, str(as_text(row["id"])).strip()
     if (given := row.get("repeat")) in (None, ""):

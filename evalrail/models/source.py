@@ -8,9 +8,10 @@ import polars as pl
 
 from evalrail.models.prices import Tariff, tariff_of
 from evalrail.models.secrets import Scrubber
-from evalrail.models.spec import Endpoint
-from evalrail.schemas.keys import digest
-from evalrail.schemas.reply import Reply
+from evalrail.models.spec import Endpoint, Model
+from evalrail.models.tools import MAX_STEPS, Toolbox
+from evalrail.schemas.keys import digest, to_json
+from evalrail.schemas.reply import Reply, ToolCall
 
 # Raise this when a change to building requests or reading replies should end their reuse.
 VERSION = 1
@@ -29,6 +30,8 @@ class Source(ABC):
 
     # False where replies cost nothing, so that budgets and reuse do not apply.
     paid = True
+    # True where evalrail answers the model's calls. A user's own system has run its tools itself.
+    has_tools_run = False
 
     def __init__(self, endpoint: Endpoint, label: str) -> None:
         self.endpoint, self.label = endpoint, label
@@ -52,6 +55,24 @@ class Source(ABC):
         params = self.endpoint.params
         limit = params.get("max_completion_tokens") or params.get("max_tokens")
         return limit if isinstance(limit, int) else self.tariff.most_output
+
+    @cached_property
+    def toolbox(self) -> Toolbox:
+        if not isinstance(model := self.endpoint, Model):
+            return Toolbox([], MAX_STEPS)
+        return Toolbox(model.tools or [], model.max_steps or MAX_STEPS)
+
+    def openings(self, planned: pl.DataFrame) -> pl.Series | None:
+        """Return each conversation's first state, JSON with `messages`, if that is not its body."""
+        return None
+
+    def body_of(self, state: dict[str, Any]) -> str:
+        """Return the request for a conversation's state."""
+        return to_json(state)
+
+    def said(self, exchange: Exchange, calls: list[ToolCall]) -> dict[str, Any]:
+        """Return a reply as the message that later requests hold, with the calls to answer."""
+        return {"role": "assistant", "content": exchange.reply.text or ""}
 
     def reads(self) -> set[str] | None:
         """The fields of a case that reach the model beside its prompt. None stands for all."""

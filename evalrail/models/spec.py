@@ -15,6 +15,7 @@ from pydantic import (
 
 from evalrail.files.functions import Function
 from evalrail.models.prompt import Prompt
+from evalrail.models.tools import MaxSteps, Tools
 from evalrail.schemas.settings import LocalPath, Settings, Text
 
 # Params that would change what a request is, with what to write in their place.
@@ -69,6 +70,7 @@ class Http(Settings):
     answer: str | None = None
     context: str | None = None
     tool_calls: str | None = None
+    trajectory: str | None = None
     input_tokens: str | None = None
     output_tokens: str | None = None
     cost_usd: str | None = None
@@ -129,6 +131,8 @@ class Model(Endpoint):
     name: Text = ""
     prompt: Prompt = Field(default_factory=Prompt)
     preprocess: Function | None = None
+    tools: Tools | None = None
+    max_steps: MaxSteps | None = None
 
     @property
     def label(self) -> str:

@@ -15,9 +15,9 @@ from evalrail.schemas.settings import Written
 from evalrail.schemas.tables import CASES
 
 # The columns that say what a case asks, before any prompt template.
-ASKED = ["input", "messages", "history"]
+ASKED = ["input", "messages", "history", "turns"]
 # The columns that say how a case is graded. The model under test never sees them.
-ANSWER_KEY = ["expected", "reference", "criteria", "scorers", "expect_refusal"]
+ANSWER_KEY = ["expected", "reference", "criteria", "scorers", "expect_refusal", "expected_calls"]
 
 _NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 _ITEM = r'"(?:[^"\\]|\\.)*"|[^,\[\]\s]+'
@@ -41,7 +41,7 @@ class Case(dict[str, Any]):
 def each_case(frame: pl.DataFrame) -> Iterator[Case]:
     """Yield the cases of a frame, with whichever of the case columns it has."""
     for row in frame.select(name for name in CASES.polars if name in frame).iter_rows(named=True):
-        for name in ("messages", "history", "scorers"):
+        for name in ("messages", "history", "scorers", "tools", "turns", "expected_calls"):
             if row.get(name):
                 row[name] = _decode(row[name])
         if "expected" in row:

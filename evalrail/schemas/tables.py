@@ -62,6 +62,9 @@ CASES = Table(
     criteria=TEXT,
     scorers=JSON,
     expect_refusal=pa.bool_(),
+    tools=JSON,
+    turns=JSON,
+    expected_calls=JSON,
     metadata=JSON,
 )
 

@@ -9,6 +9,7 @@ from pydantic_core import core_schema
 
 from evalrail.errors import suggest
 from evalrail.scorers.base import Scorer
+from evalrail.scorers.calls import Planning, Steps, ToolCalls
 from evalrail.scorers.choice import Choice
 from evalrail.scorers.code import Code
 from evalrail.scorers.custom import Expression, Python, from_object
@@ -24,6 +25,7 @@ _BUILT_IN: list[type[Scorer]] = [
     *(Exact, Contains, Keywords, NotContains, Regex, Choice, Numeric, F1),
     *(EditSimilarity, Bleu, Chrf, Rouge, Math, Similarity),
     *(Json, Xml, JsonSchema, JsonFields, Length, Latency, Cost, Code, Python, Expression),
+    *(ToolCalls, Planning, Steps),
 ]
 TYPES = {kind.model_fields["type"].default: kind for kind in _BUILT_IN}
 

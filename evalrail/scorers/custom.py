@@ -1,7 +1,6 @@
 """Users' own scorers: a Python function or a Polars expression."""
 
 import inspect
-import json
 import secrets
 from collections.abc import Callable, Iterable
 from numbers import Real
@@ -26,6 +25,8 @@ _OF_THE_REPLY = [
     "cost_usd",
     "input_tokens",
     "output_tokens",
+    "tool_calls",
+    "trajectory",
 ]
 _SETTINGS = "scorer_settings"
 
@@ -65,9 +66,9 @@ class Python(RowScorer, Custom):
         _takes_two(self.function, "reply, case")
 
     def jobs(self, replies: pl.DataFrame) -> Iterable[Job]:
-        rows = replies.select(*_OF_THE_REPLY, "tool_calls", text="answer", context="retrieved")
+        rows = replies.select(*_OF_THE_REPLY, text="answer", context="retrieved")
         for row, case in zip(rows.iter_rows(named=True), each_case(replies), strict=True):
-            yield Reply(**row | {"tool_calls": json.loads(row["tool_calls"] or "null")}), case
+            yield Reply(**row), case
 
     def run(self, jobs: list[Job]) -> list[Row]:
         # A user's function may hold state that another process would not share.
@@ -95,7 +96,6 @@ class Expression(Custom):
             *PLANNED,
             *_OF_THE_REPLY,
             "text",
-            "tool_calls",
             "retrieved",
         ]
         for column in self.score(pl.col("answer"), pl.col("expected")).meta.root_names():

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -14,6 +14,7 @@ from pydantic import Field, field_validator
 from evalrail.errors import InputError
 from evalrail.files.text import read_text
 from evalrail.files.yaml import parse_yaml
+from evalrail.schemas.json_schema import breach, validator
 from evalrail.schemas.keys import to_json
 from evalrail.schemas.settings import Texts, locate
 from evalrail.scorers.base import Share
@@ -75,18 +76,6 @@ class Xml(Structured):
         return fromstring(text)
 
 
-@lru_cache(maxsize=256)
-def _validator(schema: str) -> Any:
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-
-    read = json.loads(schema)
-    kind = validator_for(read)
-    kind.check_schema(read)
-    # With an empty registry, a `$ref` to an address is an error and not a download.
-    return kind(read, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
-
-
 class JsonSchema(Structured):
     """Passes JSON that is valid under `schema`: a mapping, or a JSON or YAML file."""
 
@@ -113,17 +102,14 @@ class JsonSchema(Structured):
         return to_json(self.schema_)
 
     def prepare(self) -> None:
-        from jsonschema import SchemaError
-
         try:
-            _validator(self._text)
-        except SchemaError as error:
-            place = error.json_path.replace("$", "schema", 1)
-            raise InputError(f"{place}: {error.message}. Mend the schema.") from None
+            validator(self._text)
+        except ValueError as error:
+            raise InputError(str(error)) from None
 
     def check(self, document: Any, given: Any) -> Mark:
-        problem = next(_validator(self._text).iter_errors(document), None)
-        return (0.0, f"{problem.json_path}: {problem.message}") if problem else (1.0, None)
+        problem = breach(self._text, document)
+        return float(problem is None), problem
 
 
 class JsonFields(Structured):

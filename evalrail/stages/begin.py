@@ -66,6 +66,7 @@ def rehearse(plan: Plan, name: str) -> int:
     job, source, repeats = plan.job, plan.job.sources[name], plan.suite.repeats
     if isinstance(source, Recorded):
         source.check_covers(name, plan.cases["id"])
+    source.toolbox.load()
     by_hand = plan.options.origin == "command" and not job.fresh
     seen_before = by_hand and source.paid and job.store.reuse.has_any(source.key)
     found = 0
@@ -87,7 +88,7 @@ def reuses(job: Job, name: str, asked: bool, origin: str) -> bool:
 def model_record(job: Job, name: str) -> ModelRecord:
     model, source = job.models[name], job.sources[name]
     preprocess = model.preprocess and model.preprocess.source
-    reads = source.reads()
+    reads, tools = source.reads(), source.toolbox.identity()
     shown = {"prompt": model.prompt.model_dump(exclude_none=True), "params": redact(model.params)}
     return ModelRecord(
         name=name,
@@ -96,7 +97,7 @@ def model_record(job: Job, name: str) -> ModelRecord:
         revision=model.revision,
         **json.loads(source.scrubber.text(to_json(shown))),
         reads=None if reads is None else sorted(reads | model.prompt.names),
-        fingerprint=digest(source.identity(), model.revision, model.prompt, preprocess),
+        fingerprint=digest(source.identity(), model.revision, model.prompt, preprocess, *tools),
     )
 
 

@@ -72,7 +72,7 @@ def merge(
     frozen: pl.DataFrame, current: pl.DataFrame, run: Manifest
 ) -> tuple[pl.DataFrame, list[str]]:
     """Return a run's cases with the current answers, and the ids of those whose input changed."""
-    seen = {*ASKED, *_read_by(run)} - {"id", "metadata"}
+    seen = {*ASKED, "tools", *_read_by(run)} - {"id", "metadata"}
     asked = pl.struct(field(name) for name in sorted(seen)).alias("asked")
     paired = current.with_columns(asked).join(frozen.select("id", was=asked), "id")
     same = pl.col("asked").eq_missing(pl.col("was"))

@@ -8,6 +8,7 @@ import polars as pl
 from evalrail.judge import Judge
 from evalrail.judge.judge import Verdict
 from evalrail.judge.question import PRODUCED
+from evalrail.judge.transcript import with_transcripts
 from evalrail.models.source import Source
 from evalrail.schemas.keys import digest, digests
 from evalrail.schemas.tables import SCORES
@@ -91,6 +92,7 @@ def questions_for(
     rows = rows.filter(judge.can_grade())
     checked = _checked(judge, rows.filter("rule_pass", _WRITTEN))
     rows = rows.filter(pl.col("escalated") | pl.col("position").is_in(checked.implode()))
+    rows = with_transcripts(rows)
     requests = requests_for(source, rows.with_columns(judge.prompts(rows)), pl.lit(""))
     return requests.with_columns(rows.select("position", graded=PRODUCED))
 

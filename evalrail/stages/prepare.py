@@ -64,7 +64,7 @@ def _difference(job: Job, run: Manifest, then: ModelRecord) -> str | None:
         return f"repeats was {run.repeats}"
     if (now := model_record(job, then.name)).fingerprint != then.fingerprint:
         parts = ("model", "revision", "prompt", "params")
-        part = next((p for p in parts if getattr(now, p) != getattr(then, p)), "source")
+        part = next((p for p in parts if getattr(now, p) != getattr(then, p)), "source or tools")
         return f'"{then.name}" differs in its {part}'
     return None if _same_address(job, run, then.name) else f'"{then.name}" is at another address'
 

@@ -5,6 +5,7 @@ import polars as pl
 from evalrail.models.source import Source
 from evalrail.schemas.keys import digests
 from evalrail.stages.job import Job
+from evalrail.stages.scripts import scripted
 
 
 def planned(cases: pl.DataFrame, model: str, repeats: int) -> pl.DataFrame:
@@ -17,6 +18,7 @@ def planned(cases: pl.DataFrame, model: str, repeats: int) -> pl.DataFrame:
 def prompted(job: Job, model: str, cases: pl.DataFrame) -> pl.DataFrame:
     settings = job.models[model]
     preprocess = settings.preprocess.call if settings.preprocess else None
+    cases = scripted(job.sources[model], cases, preprocess)
     return cases.with_columns(settings.prompt.render(cases, preprocess))
 
 
@@ -28,5 +30,11 @@ def model_requests(job: Job, model: str, cases: pl.DataFrame, repeats: int) -> p
 def requests_for(source: Source, rows: pl.DataFrame, draw: pl.Expr) -> pl.DataFrame:
     """Build requests from rows with a `prompt`. `draw` tells apart identical ones that must be."""
     requests = rows.select("model", "case_id", "repeat", request=source.bodies(rows))
-    hashed = requests.select(pl.concat_str(pl.lit(source.key), draw, "request")).to_series()
+    parts: list[pl.Expr | pl.Series] = [pl.lit(source.key), draw, pl.col("request")]
+    if "script" in rows:
+        opening = pl.lit(source.openings(rows), pl.String).alias("opening")
+        script = pl.col("script").struct.with_fields(opening)
+        requests = requests.with_columns(rows.select(script))
+        parts.append(rows["script_key"].fill_null(""))
+    hashed = requests.select(pl.concat_str(parts)).to_series()
     return requests.with_columns(request_key=pl.Series(digests(hashed.to_list()), dtype=pl.String))

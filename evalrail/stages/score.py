@@ -75,10 +75,21 @@ def by_rules(suite: Grading, rows: pl.DataFrame, embed: Embed | None = None) -> 
             fail=pl.lit(True),
         )
     )
+    gradeable = _failing_faults(gradeable)
     parts = [gradeable, *suite.unanswered(rest)]
     scores = pl.concat(SCORES.conform(part).with_columns(part["row"]) for part in parts)
     passed_by = pl.when(pl.col("outcome") == "pass").then(pl.lit("rules"))
     return scores.sort("row").drop("row").with_columns(passed_by=passed_by)
+
+
+def _failing_faults(rows: pl.DataFrame) -> pl.DataFrame:
+    """An agent that broke the rules of the loop fails for good, whatever it had done by then."""
+    fault = pl.col("trajectory").str.json_path_match("$[*].fault")
+    return rows.with_columns(
+        outcome=pl.when(fault.is_null()).then("outcome").otherwise(pl.lit("fail")),
+        final=pl.col("final") | fault.is_not_null(),
+        error=pl.coalesce(fault, "error"),
+    )
 
 
 def _before_rules(allow_truncated: bool) -> pl.Expr:

@@ -22,6 +22,7 @@ from evalrail.judge import Judge
 from evalrail.models import Budget, Model, Prompt
 from evalrail.models.secrets import redact
 from evalrail.models.spec import Params
+from evalrail.models.tools import MAX_STEPS, MaxSteps, Tools
 from evalrail.schemas.keys import to_json
 from evalrail.schemas.reporting import Reporting
 from evalrail.schemas.settings import Text, as_list, explain
@@ -111,6 +112,8 @@ class Suite(Grading):
     models: Annotated[list[Model], BeforeValidator(as_list), Field(min_length=1)]
     prompt: Prompt = Field(default_factory=Prompt)
     params: Params = Field(default_factory=dict)
+    tools: Tools = Field(default_factory=list)
+    max_steps: MaxSteps = MAX_STEPS
     repeats: int = Field(default=1, ge=1, le=10_000)
     shard_size: PositiveInt = 5000
 
@@ -128,12 +131,14 @@ class Suite(Grading):
         return self if picked == self.models else self.model_copy(update={"models": picked})
 
     def resolved_models(self) -> dict[str, Model]:
-        """Return the models by name, each with the suite's prompt and params under its own."""
+        """Return the models by name, each with the suite's settings under its own."""
         return {
             model.label: model.model_copy(
                 update={
                     "params": self.params | model.params,
                     "prompt": model.prompt.over(self.prompt),
+                    "tools": self.tools if model.tools is None else model.tools,
+                    "max_steps": model.max_steps or self.max_steps,
                 }
             )
             for model in self.models

@@ -8,7 +8,7 @@ from evalrail.scorers import Rules
 
 OF_THE_REPLY = [
     *("model", "case_id", "repeat", "text", "reasoning", "tool_calls", "finish_reason"),
-    *("latency", "cost_usd", "input_tokens", "output_tokens"),
+    *("latency", "cost_usd", "input_tokens", "output_tokens", "trajectory"),
 ]
 
 

@@ -1,0 +1,29 @@
+"""An agent's steps as a judge reads them."""
+
+import polars as pl
+
+from evalrail.schemas.keys import to_json
+from evalrail.schemas.reply import read_trajectory
+
+
+def with_transcripts(replies: pl.DataFrame) -> pl.DataFrame:
+    """Put the steps that led to each reply in the place of its `tool_calls`.
+
+    Ids and times are left out, so that the same steps get the same stored verdict.
+    """
+    if not replies["trajectory"].count():
+        return replies
+    told = pl.Series(
+        [stored and _told(stored) for stored in replies["trajectory"]], dtype=pl.String
+    )
+    return replies.with_columns(tool_calls=pl.coalesce(told, "tool_calls"))
+
+
+def _told(stored: str) -> str | None:
+    lines = []
+    for step in (steps := read_trajectory(stored)):
+        if step.text and not (step is steps[-1] and step.role == "assistant"):
+            speaker = f"result of {step.name or 'the call'}" if step.role == "tool" else step.role
+            lines.append(f"{speaker}: {to_json(step.text)}")
+        lines += [f"call: {call.name}({to_json(call.arguments)})" for call in step.tool_calls or ()]
+    return "\n".join(["", "What came before this reply:", *lines]) if lines else None

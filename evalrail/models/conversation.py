@@ -1,0 +1,193 @@
+"""A reply that takes several requests: the loop of model and tools, over a case's user turns."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from time import perf_counter
+from typing import Any, TypedDict
+
+from evalrail.models.answers import Answer
+from evalrail.models.budget import Spend
+from evalrail.models.calling import called
+from evalrail.models.source import Source
+from evalrail.models.tools import Mock, Tool
+from evalrail.schemas.calls import misfits
+from evalrail.schemas.json_schema import breach
+from evalrail.schemas.keys import to_json
+from evalrail.schemas.reply import Reply, Step, ToolCall
+
+LONGEST_REMARK = 300
+
+_TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
+
+
+class Script(TypedDict):
+    """What a conversation needs beside its first request. The values are JSON."""
+
+    tools: str | None
+    turns: str | None
+    opening: str | None
+
+
+class Conversation:
+    """`ask` makes one request, with its retries. Steps that were paid for are kept in any event."""
+
+    def __init__(
+        self, source: Source, script: Script, ask: Callable[[Answer, str], Awaitable[None]]
+    ) -> None:
+        self._source, self._script, self._ask = source, script, ask
+        self._tools = source.toolbox.of(script["tools"]).tools
+        self._steps: list[Step] = []
+        self._asked: list[Answer] = []
+        self._used: Counter[int] = Counter()
+        self._body = ""
+        self._ended = False
+        self._error: str | None = None
+
+    async def hold(self, body: str) -> None:
+        state = json.loads(self._script["opening"] or body)
+        # A recording holds a whole conversation.
+        turns = json.loads(self._script["turns"] or "[]") if self._source.paid else []
+        while await self._turn(state) and turns:
+            self._steps.append(Step(role="user", text=turns.pop(0)))
+            state["messages"].append({"role": "user", "content": self._steps[-1].text})
+
+    def report(self, answer: Answer, stopped: str | None) -> None:
+        """Sum the steps up as one answer. It is an error if the conversation was cut short."""
+        if not (asked := [step for step in self._asked if step.finished]):
+            return
+        last, replies = asked[-1], [step.exchange.reply for step in asked]
+        calls = [call for step in self._steps for call in step.tool_calls or ()]
+        sums = {name: _total([getattr(reply, name) for reply in replies]) for name in _TOKENS}
+        reply = replies[-1].model_copy(
+            update={**sums, "tool_calls": calls or None, "trajectory": self._steps}
+        )
+        answer.exchange = last.exchange._replace(
+            reply=reply, request=last.exchange.request or self._body
+        )
+        if not self._ended:
+            answer.error = self._error or last.error or f"the conversation was cut off: {stopped}"
+        answer.attempts = sum(step.attempts for step in asked)
+        answer.started, answer.finished = asked[0].started, last.finished
+        answer.latency = _total([step.latency for step in asked]) if self._ended else None
+        answer.cost_usd = _total([step.cost_usd for step in asked])
+        for step in asked:
+            if step.charged:
+                answer.charged = step.charged.plus(answer.charged or Spend())
+
+    async def _turn(self, state: dict[str, Any]) -> bool:
+        """Go on until the model answers the user. Return whether another turn can follow."""
+        source, most = self._source, self._source.toolbox.max_steps
+        for number in range(1, most + 1):
+            self._ended = False
+            if not (answer := await self._request(source.body_of(state))):
+                return False
+            reply, steps = answer.exchange.reply, _steps_of(answer, len(self._steps))
+            self._steps += steps
+            for step in steps:
+                self._inspect(step)
+            self._ended = not self._error
+            cut = reply.refusal or reply.finish_reason in ("length", "content_filter")
+            if cut or self._error or any(step.fault for step in steps):
+                return False
+            calls = (steps[-1].tool_calls or []) if source.has_tools_run else []
+            state["messages"].append(source.said(answer.exchange, calls))
+            if not calls:
+                return True
+            if not all(self._tools[call.name].mocks for call in calls):
+                return False
+            if number == most:
+                steps[-1].fault = f"it was still calling tools at step {most:,} (`max_steps`)"
+                return False
+            self._ended = False
+            for call in calls:
+                state["messages"].append(await self._run(self._tools[call.name], call))
+        return False
+
+    async def _request(self, body: str) -> Answer | None:
+        self._asked.append(answer := Answer(0))
+        try:
+            await self._ask(answer, body)
+        finally:
+            self._body = body if answer.finished else self._body
+        return answer if answer.finished and not answer.error else None
+
+    def _inspect(self, step: Step) -> None:
+        """Note what is wrong with a step's calls. A system that was given no tools has its own."""
+        for call in step.tool_calls or ():
+            name, tool = call.name[:80], self._tools.get(call.name)
+            if not tool and (self._tools or self._source.has_tools_run):
+                step.fault = step.fault or f'it called "{name}", which is not one of its tools'
+            elif not isinstance(call.arguments, dict):
+                step.fault = step.fault or f'its arguments for "{name}" are not a JSON object'
+            elif tool and not step.invalid:
+                try:
+                    problem = breach(tool.schema_text, call.arguments)
+                except Exception as error:
+                    self._error = f'the schema of the tool "{name}" cannot be applied ({error})'
+                else:
+                    step.invalid = problem and f"{name}: {problem}"[:LONGEST_REMARK]
+
+    async def _run(self, tool: Tool, call: ToolCall) -> dict[str, Any]:
+        """Answer a call, and return the message that tells the model."""
+        started, mock = perf_counter(), self._mock(tool, call.arguments)
+        value, error = (mock.returns, mock.fails) if mock else (None, "nothing fits the arguments")
+        try:
+            if mock and mock.python:
+                # The copy keeps a function that changes its arguments from rewriting history.
+                arguments = json.loads(to_json(call.arguments))
+                async with asyncio.timeout(self._source.endpoint.timeout):
+                    value = await called(mock.python.call, **arguments)
+            text = value if isinstance(value, str) else to_json(value)
+        except (Exception, SystemExit) as raised:
+            error = f"{type(raised).__name__}: {raised}".removesuffix(": ")
+        if error:
+            text = f"Error: {error}"
+        self._steps.append(
+            Step(
+                role="tool",
+                name=tool.name,
+                call_id=call.id,
+                text=self._source.scrubber.text(text),
+                failed=bool(error),
+                latency=perf_counter() - started if mock and mock.python else None,
+            )
+        )
+        return {"role": "tool", "tool_call_id": call.id, "content": text}
+
+    def _mock(self, tool: Tool, arguments: dict[str, Any]) -> Mock | None:
+        for result in tool.results:
+            spent = self._used[id(result)] == result.times
+            if not spent and not misfits(arguments, result.when, others=True):
+                self._used[id(result)] += 1
+                return result
+        return tool if tool.given else None
+
+
+def _steps_of(answer: Answer, earlier: int) -> list[Step]:
+    """Return the steps that one reply stands for: a system's own, or else the reply itself."""
+    reply: Reply = answer.exchange.reply
+    if reply.trajectory:
+        return [step.model_copy() for step in reply.trajectory]
+    calls = [
+        call if call.id else call.model_copy(update={"id": f"call_{earlier}_{number}"})
+        for number, call in enumerate(reply.tool_calls or ())
+    ]
+    return [
+        Step(
+            role="assistant",
+            text=reply.text or reply.refusal,
+            reasoning=reply.reasoning,
+            tool_calls=calls or None,
+            input_tokens=reply.input_tokens,
+            output_tokens=reply.output_tokens,
+            cost_usd=answer.cost_usd,
+            latency=answer.latency,
+        )
+    ]
+
+
+def _total(values: Sequence[Any]) -> Any:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
