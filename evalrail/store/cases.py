@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 import polars as pl
 
@@ -47,6 +48,8 @@ def describe(cases: pl.DataFrame) -> CaseSet:
 class CaseFiles:
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
+        # Runs and models share parts, and a part never changes, so the last few are kept.
+        self._recent = lru_cache(maxsize=4)(self._read)
 
     def write(self, named: CaseSet, cases: pl.DataFrame, run_id: str | None = None) -> None:
         """Write whichever parts the store lacks, and claim all of them for a run or for today."""
@@ -70,7 +73,8 @@ class CaseFiles:
         columns: Sequence[str] | None = None,
     ) -> pl.DataFrame:
         stop = named.count if stop is None else stop
-        parts = side_by_side(lambda name: self._read(name, columns), named.covering(start, stop))
+        wanted = tuple(columns or ())
+        parts = side_by_side(lambda name: self._recent(name, wanted), named.covering(start, stop))
         cases = pl.concat(parts or [CASES.empty(columns)])
         return cases.slice(start % named.part_size, stop - start)
 

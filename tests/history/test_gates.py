@@ -174,6 +174,21 @@ def test_a_baseline_is_regraded_for_the_gate_and_keeps_its_history(night):
     assert evalrail.compare(old.run_id, summary.run_id).regressed == 10
 
 
+def test_an_imported_run_can_be_the_baseline(public_data, project, suite, cli):
+    log = public_data / "peer_logs" / "inspect_ai" / "2025-05-12T20-28-13-04-00_popularity.json"
+    assert cli("import", log, "--suite", "suite").code == 0
+    evalrail.pin(force=True)
+    imported = evalrail.load_run().results()
+    imported.select(id="case_id", output="text").write_ndjson(project / "replies.jsonl")
+    rows = imported.select("input", "expected", id="case_id").to_dicts()
+    models = [{"name": "new", "recorded": "replies.jsonl"}]
+
+    [model] = run(suite(rows, models=models, scorers=["contains"], gate=PINNED)).models
+
+    assert (model.baseline.regraded, model.baseline.paired) == (True, imported.height)
+    assert model.baseline.difference == 0
+
+
 def test_a_corrected_answer_reaches_the_baseline_and_a_changed_input_is_unpaired(night, pinned):
     rows = cases(c0={"expected": "no"}, c1={"input": "Case 1: say no"})
 
