@@ -18,7 +18,6 @@ TARGETED = [
     ["runs"],
     ["show", "latest"],
     ["compare", "latest~1", "latest"],
-    ["report", "latest", "-o", "report.html"],
 ]
 QUERIES = {
     "one run's replies": ["SELECT max(length(text)) FROM replies", "--run", "latest"],

@@ -9,7 +9,8 @@ import evalrail
 from evalrail.api.views import VIEWS
 from evalrail.errors import DamagedError, InputError
 from evalrail.store import Store
-from tests.store.stored import s3_requests
+from evalrail.store.folder import Folder
+from tests.store.stored import copies, s3_requests
 
 
 @pytest.fixture
@@ -39,6 +40,9 @@ def test_the_views_hold_every_run_and_join_on_their_keys(store, two):
         ("run_started_at < TIMESTAMPTZ '2026-01-02 00:30+01'", 3),
         ("suite IN ('other', 'none') AND model = 'm'", 2),
         ("model = 'none'", 0),
+        ("run_id IS NOT NULL AND suite NOT IN ('qa') AND text LIKE 'y%'", 2),
+        ("suite > 'p' AND score BETWEEN 0.5 AND 1 AND graded", 1),
+        ("run_id = (SELECT run_id FROM models WHERE outcomes.fail > 0)", 3),
         ("metadata->>'odd' = '1'", 2),
         ("scorers[1].score = 1 AND expected[1] = 'yes'", 3),
     ],
@@ -62,6 +66,15 @@ def test_a_query_reads_only_the_runs_and_files_that_it_needs(s3_bucket, add_run,
     assert tables_read("FROM replies WHERE run_id = ? AND text = 'no'", [first]) == one
     assert tables_read("FROM replies WHERE suite = 'qa'") == one
     assert tables_read("FROM replies", runs="latest~1") == one
+
+
+def test_a_query_with_a_limit_stops_reading_when_it_has_its_rows(add_run, monkeypatch):
+    store, got, get = Store(), [], Folder.get
+    copies(store, add_run(), 99)
+    monkeypatch.setattr(Folder, "get", lambda folder, key: got.append(key) or get(folder, key))
+
+    assert evalrail.sql("SELECT text FROM replies LIMIT 1").item() == "yes"
+    assert 0 < sum("/replies/" in key for key in got) < 50
 
 
 def test_an_empty_store_has_every_view_with_its_columns(store):
@@ -90,7 +103,7 @@ def test_a_damaged_file_stops_the_query_rather_than_changing_its_answer(two):
 
 def test_a_wrong_query_is_answered_with_the_views(two):
     with pytest.raises(InputError, match="The views are runs, models, cases, replies"):
-        evalrail.sql("FROM reader")
+        evalrail.sql("FROM seen")
     with pytest.raises(InputError, match="syntax error"):
         evalrail.sql("SELEC 1")
 
