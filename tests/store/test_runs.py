@@ -99,7 +99,8 @@ def test_s3_requests_grow_with_the_runs_listed_and_not_those_stored(
     copies(Store(), run_id, 24)
 
     assert (requests(3), requests(6)) == of_six
-    assert 0 < of_six[1] - of_six[0] <= 3 * 2
+    # A row takes its current scoring's name, that scoring, and a look for labels.
+    assert 0 < of_six[1] - of_six[0] <= 3 * 3
 
 
 READING = """
