@@ -1,6 +1,7 @@
 """A stored run's cases, replies and scores, and the three joined."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import polars as pl
 
@@ -71,12 +72,21 @@ class StoredRun:
 
     def case(self, case_id: str) -> pl.DataFrame:
         """The `results` of one case."""
-        ids = self.store.cases.read(self.case_set, columns=["id"])["id"]
-        if (position := ids.index_of(case_id)) is None:
-            hint = suggest(case_id, ids.head(20))
+        if case_id not in self._ids:
+            hint = suggest(case_id, self._ids.head(20))
             raise NotFoundError(f'Run {self.summary.run_id} has no case "{case_id}". {hint}')
-        shards = [s for s in self.manifest.shards() if s.start <= position < s.stop]
-        return pl.concat(self.results_of(s, where=pl.col("case_id") == case_id) for s in shards)
+        return self.results_for([case_id])
+
+    def results_for(self, case_ids: Sequence[str]) -> pl.DataFrame:
+        """The `results` of some cases. Only the shards that hold them are read."""
+        held, wanted = self._ids.is_in(case_ids), pl.col("case_id").is_in(case_ids)
+        shards = [shard for shard in self.manifest.shards() if held[shard.start : shard.stop].any()]
+        found = side_by_side(lambda shard: self.results_of(shard, where=wanted), shards)
+        return pl.concat(found or [pl.DataFrame(schema=RESULTS)])
+
+    @cached_property
+    def _ids(self) -> pl.Series:
+        return self.store.cases.read(self.case_set, columns=["id"])["id"]
 
     def scorings(self) -> list[Scoring]:
         """Every grading of this run, oldest first."""

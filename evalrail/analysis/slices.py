@@ -29,7 +29,7 @@ def slices_of(sides: Sequence[Side], columns: Sequence[str] | None) -> list[Slic
     scores = with_clusters(scores, cases)
     return [
         Slice(**dict(rate_of(own)), model=own["model"][0], column=column, value=value)
-        for column in (label_columns(cases) if columns is None else columns)
+        for column in (_labels(cases) if columns is None else columns)
         for value, some in _split(scores, cases, column)
         for own in some.partition_by("model")
     ]
@@ -40,7 +40,7 @@ def slice_changes(
 ) -> list[SliceChange]:
     found = [
         (column, value, change)
-        for column in (label_columns(cases) if columns is None else columns)
+        for column in (_labels(cases) if columns is None else columns)
         for value, some in _split(pairs, cases, column)
         if (change := change_of(some)).paired
     ]
@@ -51,11 +51,24 @@ def slice_changes(
     ]
 
 
+def slice_name(column: str, value: str | None) -> str:
+    return f"no {column}" if value is None else f"{column}={value}"
+
+
+def labelled_slices(cases: pl.DataFrame, most: int = FEW_VALUES) -> pl.DataFrame:
+    """Return a `case_id`, a `column` and the slice's `label`, for each slice that a case is in."""
+    parts = [pl.DataFrame(schema=dict.fromkeys(("case_id", "column", "label"), pl.String))]
+    for column in _labels(cases, most):
+        label = (slice_name(column, "") + pl.col("value")).fill_null(slice_name(column, None))
+        parts.append(_values(cases, column).select("case_id", column=pl.lit(column), label=label))
+    return pl.concat(parts)
+
+
 def _split(
     rows: pl.DataFrame, cases: pl.DataFrame, column: str
 ) -> Iterator[tuple[str | None, pl.DataFrame]]:
     """A case that lists several values is in the slice of each."""
-    values = values_by_case(cases, column)
+    values = _values(cases, column)
     if not values["value"].count():
         hint = suggest(column, _columns(_sample(cases))) or "They have no metadata."
         raise NotFoundError(f'The cases have no metadata column "{column}". {hint}')
@@ -72,7 +85,7 @@ def _split(
         yield some["value"][0], some
 
 
-def values_by_case(cases: pl.DataFrame, column: str) -> pl.DataFrame:
+def _values(cases: pl.DataFrame, column: str) -> pl.DataFrame:
     kinds = cases.select(pl.col("metadata").unique()).with_columns(value=values_of(column))
     rows = cases.select("metadata", case_id="id").join(kinds, "metadata", nulls_equal=True)
     return rows.select("case_id", "value").explode("value", empty_as_null=True)
@@ -86,11 +99,11 @@ def _columns(cases: pl.DataFrame) -> list[str]:
     return sorted({name for row in cases["metadata"].drop_nulls() for name in orjson.loads(row)})
 
 
-def label_columns(cases: pl.DataFrame, most: int = FEW_VALUES) -> Iterator[str]:
+def _labels(cases: pl.DataFrame, most: int = FEW_VALUES) -> Iterator[str]:
     """Yield the columns that sort cases into a few kinds, as ids and free text do not."""
     sample = _sample(cases)
     for column in _columns(sample):
-        values = values_by_case(sample, column)["value"]
+        values = _values(sample, column)["value"]
         few = 1 < values.n_unique() <= min(most, sample.height / 2)
         if few and values.count() and column != "cluster":
             yield column

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from evalrail.analysis import slices
 from evalrail.analysis.comparison import LEVEL
 from evalrail.analysis.wording import signed
 from evalrail.cli.console import plain, say, show_table, table
@@ -37,7 +38,7 @@ def show_comparison(result: Comparison) -> None:
 
 
 def slice_name(column: str, value: str | None) -> str:
-    return plain(f"no {column}" if value is None else f"{column}={value}", 60)
+    return plain(slices.slice_name(column, value), 60)
 
 
 def _show_sides(result: Comparison) -> None:
