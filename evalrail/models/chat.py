@@ -64,7 +64,7 @@ class Chat(Source):
         params = f",{to_json(self._params)[1:-1]}" if self._params else ""
         tail = params + (_DEFAULT if self._has_default else "}")
         tools = [',"tools":' + pl.col("offered")] if "script" in planned else []
-        parts = pl.lit(head), "prompt", *tools, pl.lit(tail)
+        parts = pl.lit(head), pl.col("prompt"), *tools, pl.lit(tail)
         return planned.select(pl.concat_str(parts, ignore_nulls=True)).to_series()
 
     def said(self, exchange: Exchange, calls: list[ToolCall]) -> dict[str, Any]:

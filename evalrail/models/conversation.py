@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from operator import attrgetter
 from time import perf_counter
 from typing import Any, TypedDict
 
@@ -57,10 +58,10 @@ class Conversation:
         """Sum the steps up as one answer. It is an error if the conversation was cut short."""
         if not (asked := [step for step in self._asked if step.finished]):
             return
-        last, replies = asked[-1], [step.exchange.reply for step in asked]
+        last = asked[-1]
         calls = [call for step in self._steps for call in step.tool_calls or ()]
-        sums = {name: _total([getattr(reply, name) for reply in replies]) for name in _TOKENS}
-        reply = replies[-1].model_copy(
+        sums = {name: _total(asked, f"exchange.reply.{name}") for name in _TOKENS}
+        reply = last.exchange.reply.model_copy(
             update={**sums, "tool_calls": calls or None, "trajectory": self._steps}
         )
         answer.exchange = last.exchange._replace(
@@ -70,8 +71,8 @@ class Conversation:
             answer.error = self._error or last.error or f"the conversation was cut off: {stopped}"
         answer.attempts = sum(step.attempts for step in asked)
         answer.started, answer.finished = asked[0].started, last.finished
-        answer.latency = _total([step.latency for step in asked]) if self._ended else None
-        answer.cost_usd = _total([step.cost_usd for step in asked])
+        answer.latency = _total(asked, "latency") if self._ended else None
+        answer.cost_usd = _total(asked, "cost_usd")
         for step in asked:
             if step.charged:
                 answer.charged = step.charged.plus(answer.charged or Spend())
@@ -188,6 +189,11 @@ def _steps_of(answer: Answer, earlier: int) -> list[Step]:
     ]
 
 
-def _total(values: Sequence[Any]) -> Any:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
+def _total(asked: Sequence[Answer], path: str) -> Any:
+    """Sum a figure over the steps. A part of it would mislead, so one gap makes it unknown."""
+    read = attrgetter(path)
+    values = [read(step) for step in asked if not step.error or read(step) is not None]
+    if path.endswith(("cached_tokens", "reasoning_tokens")):
+        # Providers leave these out where they are 0.
+        values = [value for value in values if value is not None]
+    return sum(values) if values and None not in values else None

@@ -52,19 +52,19 @@ class OnCalls(RowScorer):
 
 
 class ToolCalls(OnCalls):
-    """Passes a reply that made the expected calls, no forbidden one and none against its schema.
+    """Passes a reply that made the expected calls and no forbidden one.
 
-    A case may go without `expected_calls` if `forbidden` or `valid` is written out.
+    `valid` holds arguments to their tools' schemas. With that or `forbidden`, a case may go
+    without `expected_calls`.
     """
 
     type: Literal["tool_calls"] = "tool_calls"
     match: Literal["exact", "in_order", "any_order", "subset"] = "exact"
     forbidden: Texts = Field(default_factory=list)
-    valid: bool = True
+    valid: bool = False
 
     def lacking(self, cases: pl.DataFrame) -> pl.Series | None:
-        enough = self.forbidden or (self.valid and "valid" in self.model_fields_set)
-        return None if enough else super().lacking(cases)
+        return None if self.forbidden or self.valid else super().lacking(cases)
 
     def jobs(self, replies: pl.DataFrame) -> Iterable[Job]:
         invalid = pl.col("trajectory").str.json_path_match("$[*].invalid")
