@@ -8,6 +8,7 @@ import polars as pl
 from evalrail.analysis.labelled import with_labels
 from evalrail.analysis.results import StoredRun
 from evalrail.errors import DamagedError
+from evalrail.schemas.diagnosis import Diagnosis
 from evalrail.schemas.summary import Summary
 from evalrail.store import Store
 from evalrail.store.codec import side_by_side
@@ -35,6 +36,20 @@ class Run(StoredRun):
                 model.model_copy(update={"tokens": model.tokens.model_copy(update=common)})
             )
         return self.summary.model_copy(update={"models": models})
+
+    def diagnosis(self) -> list[Diagnosis]:
+        """Why each model's replies did not pass: causes, clusters and where they concentrate."""
+        from evalrail.analysis.diagnosis import diagnose
+
+        return diagnose(self)
+
+    def report(
+        self, file: str | Path, *, green: float | None = None, amber: float | None = None
+    ) -> None:
+        """Write a .html, .md or .xml (JUnit) report. The bands take the place of the suite's."""
+        from evalrail.api.reporting import write_reports
+
+        write_reports(self, [Path(file)], green, amber)
 
     def export(self, file: str | Path, view: str = "results") -> int:
         """Write a view of this run as .csv, .jsonl, .parquet or .xlsx, and count its rows."""

@@ -51,12 +51,14 @@ def show(
     common_tokens: Annotated[
         bool, Option("--common-tokens", help="Also count tokens with one tokenizer for all models.")
     ] = False,
+    diagnose: Annotated[bool, Option(help="Say why replies did not pass.")] = True,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a run's result, or one of its cases. RUN@SCORING picks an earlier scoring."""
     from evalrail.api.reading import load_run
     from evalrail.cli.summaries import show_result, show_run
+    from evalrail.schemas.diagnosis import Diagnosed
 
     loaded = load_run(run, store=store)
     if case is not None:
@@ -67,10 +69,11 @@ def show(
             show_result(result)
         return
     summary = loaded.with_common_tokens() if common_tokens else loaded.summary
+    diagnosis = loaded.diagnosis() if diagnose else []
     if as_json:
-        print_json(summary)
+        print_json(Diagnosed(**dict(summary), diagnosis=diagnosis))
         return
-    show_run(loaded, summary, failures)
+    show_run(loaded, summary, failures, diagnosis)
     if len(scorings := loaded.scorings()) > 1:
         shown = {summary.scoring_id: " (shown)"}
         names = ", ".join(s.scoring_id + shown.get(s.scoring_id, "") for s in scorings)

@@ -1,18 +1,22 @@
 """A run's result in the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from evalrail.api.reading import Run
 from evalrail.cli.console import plain, say, show_table, table
+from evalrail.cli.reporting import show_diagnosis
 from evalrail.cli.trajectories import step_rows
 from evalrail.report.rows import figure_rows, remarks
+from evalrail.schemas.diagnosis import Diagnosis
 from evalrail.schemas.summary import ModelSummary, Summary
 
 GATE_STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 
 
-def show_run(run: Run, summary: Summary, failures: int = 3) -> None:
+def show_run(
+    run: Run, summary: Summary, failures: int = 3, diagnosis: Sequence[Diagnosis] = ()
+) -> None:
     """Print the figures, the first failures of each model, and then the verdict."""
     marks = [*summary.tags, *(["partial"] if summary.partial else [])]
     title = f"{summary.suite}: run {summary.run_id}, {run.manifest.cases.count:,} cases"
@@ -27,6 +31,7 @@ def show_run(run: Run, summary: Summary, failures: int = 3) -> None:
     for failure in run.failures(failures).iter_rows(named=True):
         say()
         show_result(failure, longest=160)
+    show_diagnosis(diagnosis)
     _show_closing(summary)
 
 

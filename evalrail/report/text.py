@@ -13,3 +13,11 @@ def plain(text: object, longest: int | None = None) -> str:
     if longest and len(shown := " ".join(shown.split())) > longest:
         shown = f"{shown[: longest // 2 - 2]} … {shown[1 - longest // 2 :]}"
     return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], shown.replace("\r\n", "\n"))
+
+
+def clipped(text: str, longest: int) -> str:
+    """Cut the middle out of a long text, and say so. An answer is often at the end."""
+    if (over := len(text) - longest) <= 40:
+        return text
+    half = longest // 2
+    return f"{text[:half]}\n[… {over:,} characters left out …]\n{text[half - longest :]}"

@@ -5,16 +5,16 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from evalrail import errors
 from evalrail.flows.queue import open_queue
 from evalrail.schemas.settings import explain
-from evalrail.service import health, hooks, rest
+from evalrail.service import health, hooks, pages, rest
 from evalrail.service.access import Access, Guard, sign_in_routes
 from evalrail.service.context import Context
 from evalrail.service.probes import Probes
@@ -59,13 +59,12 @@ def create_app(service: Service, token: str) -> FastAPI:
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=LARGEST_BODY)
     for kind in (errors.EvalrailError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _answer)
-    for router in (hooks.router, rest.router, health.router, sign_in_routes(access)):
+    for router in (hooks.router, rest.router, health.router, pages.router, sign_in_routes(access)):
         app.include_router(router)
-    app.add_api_route("/", lambda: RedirectResponse("/api/runs"), include_in_schema=False)
     return app
 
 
-async def _answer(_: Request, error: Any) -> JSONResponse:
+async def _answer(request: Request, error: Any) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
@@ -75,5 +74,7 @@ async def _answer(_: Request, error: Any) -> JSONResponse:
         message = str(error)
     # A message may quote a lone surrogate from the request, which JSON cannot carry as UTF-8.
     shown = message.encode(errors="backslashreplace").decode()
+    if "text/html" in request.headers.get("accept", ""):
+        return pages.error_page(status, shown)
     later = {"Retry-After": "60"} if status in (429, 503) else None
     return JSONResponse({"error": shown}, status, later)

@@ -1,0 +1,66 @@
+"""What a report compares each model with."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import polars as pl
+
+from evalrail.analysis.baselines import Choice, baseline_of, graded, named
+from evalrail.analysis.comparison import graded_alike
+from evalrail.analysis.pairs import change_of, pair, regressions
+from evalrail.analysis.rates import Basis
+from evalrail.analysis.results import StoredRun
+from evalrail.analysis.sides import Side
+from evalrail.errors import DamagedError, InputError
+from evalrail.schemas.change import Against
+from evalrail.schemas.run import Scoring
+from evalrail.schemas.summary import ModelSummary
+
+
+@dataclass(frozen=True)
+class Shift:
+    """A model's change from its baseline, and the ids of all the cases that regressed."""
+
+    change: Against
+    regressed: pl.Series
+
+
+def shifts(run: StoredRun) -> dict[str, Shift]:
+    """Compare with the gate's baseline, or else the pinned run, or else the previous one.
+
+    A model is left out if it has no baseline that was graded alike, or is itself the baseline.
+    """
+    found = {}
+    for model in run.summary.models:
+        if run.scoring and (shift := _shift(run, run.scoring, model)) and shift.change.paired:
+            found[model.name] = shift
+    return found
+
+
+def _shift(run: StoredRun, scoring: Scoring, model: ModelSummary) -> Shift | None:
+    if gated := model.baseline:
+        with suppress(InputError, DamagedError):
+            pairs = _pairs(run, scoring, model, named(run.store, f"{gated.run_id}:{gated.model}"))
+            return None if pairs is None else Shift(gated, regressions(pairs)["case_id"])
+        # The baseline has been deleted since, but the gate kept what it found.
+        return Shift(gated, pl.Series([case.case_id for case in gated.worst], dtype=pl.String))
+    for name in ("pinned", "previous"):
+        with suppress(InputError, DamagedError):
+            choice = baseline_of(run.store, name, run.manifest, model.name)
+            if (pairs := _pairs(run, scoring, model, choice)) is not None:
+                where = {"run_id": choice.run.run_id, "model": choice.model_for(model.name)}
+                change = Against.model_validate(dict(change_of(pairs)) | where)
+                return Shift(change, regressions(pairs)["case_id"])
+    return None
+
+
+def _pairs(
+    run: StoredRun, scoring: Scoring, model: ModelSummary, choice: Choice
+) -> pl.DataFrame | None:
+    name, then = choice.model_for(model.name), graded(choice)
+    if (choice.run.run_id, name) == (run.manifest.run_id, model.name):
+        return None
+    old = graded_alike(Side.stored(run.store, choice.run, name, then), then, scoring)[0]
+    by_rules = model.baseline and (scoring.settings.get("gate") or {}).get("rate") == "rules"
+    basis: Basis = "rules" if by_rules else "judged"
+    return pair(old, Side.stored(run.store, run.manifest, model.name, scoring), basis).pairs

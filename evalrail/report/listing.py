@@ -1,0 +1,86 @@
+"""Runs as lists show them: by their summaries alone, and by their progress while under way."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+import polars as pl
+
+from evalrail.analysis.results import StoredRun
+from evalrail.errors import DamagedError
+from evalrail.report.history import RUNS, Trend, past, trend_of
+from evalrail.report.verdict import Light, lights
+from evalrail.schemas.reporting import Reporting
+from evalrail.schemas.summary import Summary
+from evalrail.store import Store
+from evalrail.store.codec import side_by_side
+
+# A run with no scoring and no reply for this long is taken to have stopped.
+SILENCE = timedelta(hours=1)
+# The suites' small trends share this many runs, so that many suites take no longer than a few.
+SHARED_RUNS = 200
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How many of its `planned` replies each model has."""
+
+    summary: Summary
+    replies: dict[str, int]
+    planned: int
+    heard_at: datetime
+
+    @classmethod
+    def of(cls, run: StoredRun) -> Self:
+        rows, summary = run.replies(["model", "error", "finished_at"]), run.summary
+        counts = dict(rows.filter(pl.col("error").is_null())["model"].value_counts().iter_rows())
+        heard_at = rows.select(pl.col("finished_at").max()).item() or summary.started_at
+        replies = {model.name: counts.get(model.name, 0) for model in summary.models}
+        return cls(summary, replies, summary.models[0].total, max(heard_at, summary.started_at))
+
+    @property
+    def live(self) -> bool:
+        return datetime.now(UTC) - self.heard_at < SILENCE
+
+
+class Listed(StoredRun):
+    @property
+    def lights(self) -> list[Light]:
+        """Only a gate's baseline counts here, since finding another means reading scores."""
+        return lights(self.summary, self.scoring.report if self.scoring else Reporting())
+
+
+@dataclass(frozen=True)
+class SuiteState:
+    """A suite's last graded run, with its worst model's verdict."""
+
+    summary: Summary
+    light: Light
+    trend: Trend
+
+
+def listed(store: Store, run_ids: Iterable[str]) -> list[Listed]:
+    """A damaged run is passed over, so that it cannot take a whole list down."""
+
+    def read(run_id: str) -> Listed | None:
+        with suppress(DamagedError):
+            run = store.runs.find(run_id)
+            return run and Listed(store, run, store.scorings.current(run_id))
+        return None
+
+    return list(filter(None, side_by_side(read, run_ids)))
+
+
+def under_way(runs: Sequence[StoredRun]) -> list[Progress]:
+    return [found for run in runs if not run.scoring and (found := Progress.of(run)).live]
+
+
+def suite_states(store: Store, newest: Sequence[Listed]) -> Iterable[SuiteState]:
+    """`newest` is the newest run of each suite."""
+    for run in newest:
+        scorings = past(store, run.summary.suite, min(RUNS, max(3, SHARED_RUNS // len(newest))))
+        if not run.scoring and scorings:
+            run = next(iter(listed(store, [scorings[-1].summary.run_id])), run)
+        yield SuiteState(run.summary, run.lights[0], trend_of(scorings))

@@ -1,0 +1,82 @@
+"""A run's biggest clusters of failures, each with one reply that shows it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from evalrail.analysis.results import StoredRun
+from evalrail.analysis.wording import chance, counted
+from evalrail.report.differences import Marked, marked
+from evalrail.report.figures import percent
+from evalrail.report.text import plain
+from evalrail.schemas.diagnosis import Cluster, Concentration, Diagnosis
+
+SHOWN = 3
+
+# One row of a run's results.
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Problem:
+    cluster: Cluster
+    next_step: str
+    result: Result
+    expected: Marked
+    actual: Marked
+
+
+def problems(run: StoredRun, diagnosis: Sequence[Diagnosis]) -> Iterator[Problem]:
+    clusters = [(of, cluster) for of in diagnosis for cluster in of.clusters]
+    biggest = sorted(clusters, key=lambda found: -found[1].count)[:SHOWN]
+    rows = run.results_for([cluster.examples[0].case_id for _, cluster in biggest])
+    for of, cluster in biggest:
+        example = rows.filter(pl.col("model") == of.model, **dict(cluster.examples[0]))
+        result = example.row(0, named=True)
+        next_step = next(cause.next_step for cause in of.causes if cause.name == cluster.cause)
+        expected = result["expected"] or list(filter(None, [result["reference"]]))
+        yield Problem(
+            cluster, next_step, result, *marked(expected, said(result), result["input"] or "")
+        )
+
+
+def said(result: Result) -> str:
+    return str(result["text"] or result["refusal"] or result["tool_calls"] or "")
+
+
+def objections(result: Result) -> list[str]:
+    """Return what each scorer that failed a reply said of it."""
+    return [
+        mark["name"] + (f": {mark['detail']}" if mark["detail"] else "")
+        for mark in result["scorers"] or ()
+        if mark["passed"] is False
+    ]
+
+
+def kinship(cluster: Cluster) -> str:
+    """As in `12 similar replies`, or `5 replies with topic=law`."""
+    kind = "similar " if cluster.like is not None else ""
+    replies = counted(cluster.count, "reply", f"{kind}replies")
+    return f"{replies} with {cluster.slice}" if cluster.slice else replies
+
+
+def gist(cluster: Cluster) -> str:
+    if cluster.like is not None:
+        return f"“{plain(cluster.like, 120)}”"
+    return f"Assorted, with {plain(cluster.slice, 80)}" if cluster.slice else "Assorted"
+
+
+def no_concentration(found: Diagnosis) -> str:
+    if not found.tested:
+        return "There are no groups of replies to compare."
+    return f"Nothing stands out among {counted(found.tested, 'group')} of replies."
+
+
+def evidence(found: Concentration) -> str:
+    return (
+        f"{found.failed:,} of {found.replies:,} fail ({percent(found.failure_rate)}, against "
+        f"{percent(found.others_rate)} of the rest); lift {found.lift:.1f}, "
+        f"corrected {chance(found.q_value)}"
+    )
