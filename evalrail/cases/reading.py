@@ -1,6 +1,6 @@
 """A dataset as cases."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import PurePath
@@ -27,16 +27,18 @@ from evalrail.schemas.tables import CASES
 BATCH = 8192
 
 
-def read_cases(dataset: Dataset, templated: Collection[str] = ()) -> Cases:
+def read_cases(
+    dataset: Dataset, templated: Collection[str] = (), parts: Sequence[Part] = ()
+) -> Cases:
     """Read a dataset. Raises NotFoundError if its source is absent, and otherwise InputError.
 
-    `templated` are the variables that the suite's prompts use.
+    `templated` are the variables that the suite's prompts use. `parts` replace its source.
     """
     name = PurePath(dataset.path or dataset.huggingface or "dataset").name
     frames = [CASES.empty().with_columns(source=pl.lit(name), line=pl.lit(0, pl.Int64))]
     problems: list[str] = []
     try:
-        for part in _parts(dataset, templated):
+        for part in parts or _parts(dataset, templated):
             problems += _read_part(part, dataset, templated, frames)
     except StoreError as error:
         raise InputError(f"dataset: {error}") from None
@@ -50,12 +52,15 @@ def read_cases(dataset: Dataset, templated: Collection[str] = ()) -> Cases:
     return Cases(name, frame)
 
 
+def likely_names(dataset: Dataset, templated: Collection[str] = ()) -> list[str]:
+    picked = [pick.column for pick in dataset.fields.values() if pick]
+    roots = [column.replace("[", ".").partition(".")[0] for column in picked]
+    return [*USUAL, *chain(*USUAL.values()), *picked, *roots, *templated]
+
+
 def _parts(dataset: Dataset, templated: Collection[str]) -> Iterator[Part]:
     if dataset.path:
-        picked = [pick.column for pick in dataset.fields.values() if pick]
-        roots = [column.replace("[", ".").partition(".")[0] for column in picked]
-        likely = [*USUAL, *chain(*USUAL.values()), *picked, *roots, *templated]
-        yield from file_parts(dataset, dataset.path, likely)
+        yield from file_parts(dataset, dataset.path, likely_names(dataset, templated))
     elif dataset.huggingface:
         from evalrail.cases.hub import hub_part
 
@@ -77,7 +82,7 @@ def _read_part(
     """
     columns, built = Columns(part.name), []
     builder, stale = None, False
-    for lines, rows in _batches(part):
+    for lines, rows in batches(part):
         stale |= columns.survey(rows) and builder is not None
         if not stale:
             try:
@@ -88,12 +93,12 @@ def _read_part(
     if stale:
         built.clear()
         builder = Builder(part, columns, dataset.fields, templated)
-        built += [builder.build(lines, rows) for lines, rows in _batches(part)]
+        built += [builder.build(lines, rows) for lines, rows in batches(part)]
     frames += built
     return builder.finish() if builder else []
 
 
-def _batches(part: Part) -> Iterator[tuple[list[int], list[Row]]]:
+def batches(part: Part) -> Iterator[tuple[list[int], list[Row]]]:
     numbered = part.rows()
     while True:
         lines, rows = [], []

@@ -13,17 +13,21 @@ from evalrail.files.source import Rows, Source
 
 
 def delimited_rows(text: IO[str], source: Source) -> Rows:
+    return grid_rows(grid_of(text, source, dialect_of(text, source)), source)
+
+
+def dialect_of(text: IO[str], source: Source) -> dict[str, Any]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_BYTES))
     usual = "\t,;|" if ".tsv" in source.name.lower() else ",;\t|"
     separator = max(usual, key=lambda separator: _fit(text, source, separator))
-    return grid_rows(_grid(text, source, _dialect(text, separator)), source)
+    return _dialect(text, separator)
 
 
 def _fit(text: IO[str], source: Source, separator: str) -> tuple[int, int]:
     """Say how well a separator fits: the names that it finds, then the rows that it lines up."""
     top: list[Cells] = []
     with suppress(InputError):
-        for _, cells in islice(_grid(text, source, {"delimiter": separator}), TOP):
+        for _, cells in islice(grid_of(text, source, {"delimiter": separator}), TOP):
             top.append(cells)
     if not top:
         return 0, 0
@@ -43,7 +47,7 @@ def _dialect(text: IO[str], separator: str) -> dict[str, Any]:
     return dialect
 
 
-def _grid(text: IO[str], source: Source, dialect: dict[str, Any]) -> Grid:
+def grid_of(text: IO[str], source: Source, dialect: dict[str, Any]) -> Grid:
     text.seek(0)
     reader = csv.reader(text, skipinitialspace=dialect["delimiter"] != "\t", **dialect)
     line = 1

@@ -43,7 +43,7 @@ def grid_rows(grid: Grid, source: Source, ragged: bool = False) -> Rows:
         line, header = top[start - 1]
         origin = "the header has"
         _refuse_data_above(top[:start], source)
-    names = _names(header, place(source.name, top[max(0, start - 1)][0]))
+    names = column_names(header, place(source.name, top[max(0, start - 1)][0]))
     unnamed = [name for name, written in zip(names, header, strict=True) if not written]
     width, problems = len(names), []
     for line, cells in chain(top[start:], grid):
@@ -68,7 +68,7 @@ def grid_rows(grid: Grid, source: Source, ragged: bool = False) -> Rows:
     refuse(problems)
 
 
-def _names(header: Cells, where: str) -> list[str]:
+def column_names(header: Cells, where: str) -> list[str]:
     names = [" ".join(name.split()) or f"column_{n}" for n, name in enumerate(header, 1)]
     for name, count in Counter(names).items():
         if count > 1:

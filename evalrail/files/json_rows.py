@@ -87,7 +87,7 @@ def json_document(stream: IO[str], source: Source) -> Rows:
     text = stream.read()
     line, counted, start = 1, 0, _skip(_SPACE, text, 0)
     try:
-        for start in _row_starts(text, source):
+        for start in row_starts(text, source):
             line, counted = line + text.count("\n", counted, start), start
             row, end = _read(text, start)
             if not isinstance(row, dict) or _too_deep(row, text[start:end]):
@@ -99,7 +99,7 @@ def json_document(stream: IO[str], source: Source) -> Rows:
         raise InputError(f"{source.name}, line {line}: {_explain(error)}") from None
 
 
-def _row_starts(text: str, source: Source) -> Iterator[int]:
+def row_starts(text: str, source: Source) -> Iterator[int]:
     """Yield where each row starts, which Python's parser does not tell."""
     start = first = _skip(_SPACE, text, 0)
     while start < len(text):

@@ -22,7 +22,7 @@ _NUMBER = r"^[-+]?[0-9]+(\.[0-9]+)?$"
 # Excel's limits. It counts a cell's length in UTF-16 units.
 _SHEET_ROWS = 1_048_575
 _CELL_UNITS = 32_767
-_CUT = " [cut: too long for a cell]"
+CUT = " [cut: too long for a cell]"
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
@@ -142,7 +142,7 @@ def _fitted(text: str) -> str:
     text = _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
     if len(units := text.encode("utf-16-le")) <= 2 * _CELL_UNITS:
         return text
-    return units[: 2 * (_CELL_UNITS - len(_CUT))].decode("utf-16-le", "ignore") + _CUT
+    return units[: 2 * (_CELL_UNITS - len(CUT))].decode("utf-16-le", "ignore") + CUT
 
 
 _WRITERS: dict[str, Callable[[Frames, IO[bytes]], None]] = {
