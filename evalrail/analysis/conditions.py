@@ -9,6 +9,7 @@ from evalrail.analysis.drops import drops
 from evalrail.analysis.evidence import Evidence, Scope
 from evalrail.analysis.gate import Gate
 from evalrail.analysis.rates import OPEN, rate_of
+from evalrail.analysis.robustness import robustness_rulings
 from evalrail.analysis.wording import counted
 from evalrail.schemas.change import Finding
 from evalrail.schemas.record import Verdict
@@ -38,7 +39,8 @@ def worst(found: Sequence[Finding]) -> Finding | None:
 
 
 def _pass_rates(gate: Gate, model: Evidence) -> Found:
-    for scope in model.slices if gate.rate == "corrected" else (model.whole, *model.slices):
+    parts = (*model.slices, *model.variants)
+    for scope in parts if gate.rate == "corrected" else (model.whole, *parts):
         if (floor := scope.limits.min_pass_rate) is not None:
             yield _pass_rate(scope, floor, " by the rules alone" if gate.rate == "rules" else "")
 
@@ -118,4 +120,10 @@ def _ceiling(found: str, low: float, high: float, most: float, shown: str) -> tu
     return "inconclusive", f"{found}, and its missing replies decide whether it is within {shown}."
 
 
-CONDITIONS: list[Callable[[Gate, Evidence], Found]] = [_pass_rates, _scorers, _latency, _cost]
+CONDITIONS: list[Callable[[Gate, Evidence], Found]] = [
+    _pass_rates,
+    _scorers,
+    _latency,
+    _cost,
+    robustness_rulings,
+]

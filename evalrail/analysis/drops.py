@@ -48,8 +48,17 @@ def drops(gate: Gate, models: Sequence[Evidence]) -> list[list[Ruling]]:
     for tests, level in zip((wholes, slices), gate.levels(), strict=True):
         _correct([test for test in tests if not test.scope.limits.bounded], level)
         for test in tests:
-            rulings[test.number] += _rulings(test, models[test.number])
+            rulings[test.number] += _rulings(
+                test, models[test.number], _baseline(models[test.number])
+            )
     return rulings
+
+
+def within_limits(
+    scope: Scope, pairs: pl.DataFrame, model: Evidence, against: str
+) -> Iterator[Ruling]:
+    """Hold pairs with something other than the baseline to `max_drop` and `max_regressions`."""
+    return _rulings(_Test(0, scope, pairs, extremes(pairs)), model, against)
 
 
 def _without_a_test(model: Evidence) -> Ruling | None:
@@ -76,7 +85,7 @@ def _correct(tests: list[_Test], level: float) -> None:
             test.significant = [p <= level for p in adjusted]
 
 
-def _rulings(test: _Test, model: Evidence) -> Iterator[Ruling]:
+def _rulings(test: _Test, model: Evidence, against: str) -> Iterator[Ruling]:
     limits, (worst, best) = test.scope.limits, test.ends
     pairs: list[Sequence[Ruling]] = []
     if (drop := limits.max_drop) is not None:
@@ -88,7 +97,7 @@ def _rulings(test: _Test, model: Evidence) -> Iterator[Ruling]:
     for (at_worst, if_worst), (at_best, if_best) in pairs:
         # Quote the extreme that the verdict survived.
         change, why = (best, if_best) if at_best == "fail" else (worst, if_worst)
-        opening = f"Against {_baseline(model)}, {test.scope.subject}"
+        opening = f"Against {against}, {test.scope.subject}"
         if worst is not best:
             resolved = change_of(test.pairs)
             unresolved = counted(resolved.unresolved, "case")

@@ -1,5 +1,6 @@
 """What a gate's conditions go by."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,6 +50,8 @@ class Evidence:
     slices: list[Scope]
     is_baseline: bool = False
     absent: str | None = None
+    # The kinds of variant that the gate limits. Their pairs are with the original cases.
+    variants: Sequence[Scope] = ()
 
 
 def gather(

@@ -40,11 +40,24 @@ class SliceGate(Limits):
         return ", ".join(f"{name}={'|'.join(values)}" for name, values in self.where.items())
 
 
+class RobustnessGate(Limits):
+    """Limits on each of these kinds of variant, or on every kind, against the original cases."""
+
+    kinds: Texts = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if not self.bounded and self.min_pass_rate is None:
+            raise ValueError("give max_drop, max_regressions or min_pass_rate.")
+        return self
+
+
 class Gate(Limits):
     """Every model must meet every condition."""
 
     baseline: Annotated[Text, Field(min_length=1)] | None = None
     slices: Annotated[list[SliceGate], BeforeValidator(as_list)] = Field(default_factory=list)
+    robustness: RobustnessGate | None = None
     # The least mean score, by the scorer's name.
     scorers: dict[Text, Share] = Field(default_factory=dict)
     rate: Literal["judged", "rules", "corrected"] = "judged"

@@ -47,7 +47,7 @@ def pair(
         changed = _without(_without(new, alike), added.to_frame())["id"]
     pairs = alike.select("input", "expected", case_id="id")
     for name, side in (("before", baseline), ("after", candidate)):
-        shares = _by_case(on_basis(side.scores, basis), name)
+        shares = by_case(on_basis(side.scores, basis), name)
         pairs = pairs.drop("outcome", strict=False).join(shares, "case_id", maintain_order="left")
     return Pairing(with_clusters(pairs, new), added, removed, changed)
 
@@ -56,7 +56,8 @@ def _without(cases: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
     return cases.join(others.select("id"), "id", "anti", maintain_order="left")
 
 
-def _by_case(scores: pl.DataFrame, name: str) -> pl.DataFrame:
+def by_case(scores: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Return the share of each graded case's repeats that passed, under `name`."""
     replies = scores.lazy().filter("graded")
     replies = replies.select(
         "case_id", short=pl.when(~PASSED).then("outcome"), ok=PASSED, open=OPEN

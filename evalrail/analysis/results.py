@@ -25,6 +25,8 @@ _JOINED = {
     **{shown: REPLIES.polars[name] for name, shown in _OF_A_REPLY.items()},
 }
 RESULTS = {n: _JOINED[n] for n in (*PLANNED, "outcome", "input", "expected", "text", *_JOINED)}
+_OF_A_VARIANT = ["variant_of", "variant_kind"]
+VARIANTS = RESULTS | {name: CASES.polars[name] for name in _OF_A_VARIANT}
 
 
 class StoredRun:
@@ -34,6 +36,7 @@ class StoredRun:
         self.store, self.manifest, self.scoring = store, manifest, scoring
         self.summary = with_labels(store, scoring) if scoring else manifest.ungraded()
         self.case_set = scoring.cases if scoring else manifest.cases
+        self._variant_set = scoring.variants if scoring else manifest.variants
 
     def __repr__(self) -> str:
         return f"<Run {self.summary.run_id} of {self.summary.suite}>"
@@ -71,11 +74,24 @@ class StoredRun:
         return pl.concat(found.values())
 
     def case(self, case_id: str) -> pl.DataFrame:
-        """The `results` of one case."""
-        if case_id not in self._ids:
+        """The `results` of one case and of its variants, or of one variant."""
+        named = (pl.col("id") == case_id) | (pl.col("variant_of") == case_id)
+        varied = self.variants(named).select(list(RESULTS))
+        if case_id not in self._ids and varied.is_empty():
             hint = suggest(case_id, self._ids.head(20))
             raise NotFoundError(f'Run {self.summary.run_id} has no case "{case_id}". {hint}')
-        return self.results_for([case_id])
+        return pl.concat([self.results_for([case_id]), varied])
+
+    def variants(self, chosen: pl.Expr | None = None) -> pl.DataFrame:
+        """The `results` of the variants that `perturb` made, which no other table holds."""
+        found = [pl.DataFrame(schema=VARIANTS)]
+        if self._variant_set:
+            links = self.store.cases.read(self._variant_set, columns=["id", *_OF_A_VARIANT])
+            held = links.with_columns(held=True if chosen is None else chosen)["held"]
+            wanted = pl.col("case_id").is_in(links["id"].filter(held).implode())
+            shards = [s for s in self.manifest.shards(varied=True) if held[s.start : s.stop].any()]
+            found += side_by_side(lambda s: self.results_of(s, list(VARIANTS), wanted), shards)
+        return pl.concat(found)
 
     def results_for(self, case_ids: Sequence[str]) -> pl.DataFrame:
         """The `results` of some cases. Only the shards that hold them are read."""
@@ -94,7 +110,9 @@ class StoredRun:
 
     def scores_of(self, shard: Shard, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """One shard's `scores`."""
-        files = [self.scoring.scores[shard.name]] if self.scoring else []
+        files = []
+        if scoring := self.scoring:
+            files = [(scoring.variant_scores if shard.varied else scoring.scores)[shard.name]]
         return self.store.scorings.scores(files, columns)
 
     def results_of(
@@ -108,9 +126,10 @@ class StoredRun:
             known = [name for name in SCORES.polars if name in REPLIES.polars]
             rows = SCORES.conform(self.store.replies.read(log, known))
         if (rows := rows if where is None else rows.filter(where)).is_empty():
-            return pl.DataFrame(schema=RESULTS).select(wanted)
-        if names := [name for name in _OF_A_CASE if name in wanted]:
-            cases = self.store.cases.read(self.case_set, shard.start, shard.stop, ["id", *names])
+            return pl.DataFrame(schema=VARIANTS).select(wanted)
+        if names := [name for name in (*_OF_A_CASE, *_OF_A_VARIANT) if name in wanted]:
+            named = (shard.varied and self._variant_set) or self.case_set
+            cases = self.store.cases.read(named, shard.start, shard.stop, ["id", *names])
             cases = cases.rename({"id": "case_id"})
             rows = rows.join(cases, "case_id", "left", maintain_order="left")
         if names := [name for name, shown in _OF_A_REPLY.items() if shown in wanted]:

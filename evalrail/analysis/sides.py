@@ -18,10 +18,16 @@ class Side:
 
     @classmethod
     def of(
-        cls, store: Store, run: Manifest, model: str, cases: CaseSet, files: dict[str, str]
+        cls,
+        store: Store,
+        run: Manifest,
+        model: str,
+        cases: CaseSet,
+        files: dict[str, str],
+        varied: bool = False,
     ) -> Self:
         """`files` are score files by shard, among them this model's."""
-        scores = [files[shard.name] for shard in run.shards() if shard.model == model]
+        scores = [files[shard.name] for shard in run.shards(varied) if shard.model == model]
         return cls(store, run, Graded(run_id=run.run_id, model=model, cases=cases, scores=scores))
 
     @classmethod

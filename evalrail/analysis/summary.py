@@ -36,11 +36,11 @@ def summarise(name: str, scores: pl.DataFrame, repeats: int) -> ModelSummary:
         scorers=_scorer_means(scores),
         score=scores.select(pl.col("score").mean()).item(),
         reused=scores.select(_REUSED.sum()).item(),
-        cost_usd=_cost(scores.filter(_ANSWERED | pl.col("cost_usd").is_not_null())),
+        cost_usd=paid_for(scores),
         tokens=_tokens(scores),
         latency=latency_of(scores),
         consistency=_consistency(scores, repeats) if repeats > 1 else None,
-        judge=_judge_use(scores),
+        judge=judge_use(scores),
         audit=audit(scores),
         rubric=rubric_means(scores),
         provider_models=scores["provider_model"].drop_nulls().unique().sort().to_list(),
@@ -54,6 +54,10 @@ def _scorer_means(scores: pl.DataFrame) -> dict[str, float | None]:
         pl.when(pl.col("score").count() > 0).then(pl.col("score").fill_null(0).mean())
     )
     return dict(means.iter_rows())
+
+
+def paid_for(scores: pl.DataFrame) -> float | None:
+    return _cost(scores.filter(_ANSWERED | pl.col("cost_usd").is_not_null()))
 
 
 def _cost(replies: pl.DataFrame) -> float | None:
@@ -91,7 +95,7 @@ def _consistency(scores: pl.DataFrame, repeats: int) -> Consistency:
     )
 
 
-def _judge_use(scores: pl.DataFrame) -> JudgeUse | None:
+def judge_use(scores: pl.DataFrame) -> JudgeUse | None:
     asked = scores.filter(pl.col("judge_reused").is_not_null())
     if asked.is_empty():
         return None

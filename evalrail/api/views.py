@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from evalrail.analysis.results import RESULTS
+from evalrail.analysis.results import RESULTS, VARIANTS
 from evalrail.api.reading import Run
 from evalrail.schemas.keys import to_json
 from evalrail.schemas.run import Shard
@@ -118,8 +118,10 @@ def _replies_of(run: Run, shard: Shard, columns: list[str]) -> pl.DataFrame:
     return run.store.replies.read(replies_log(shard), columns)
 
 
-def _by_shard(read: Callable[[Run, Shard, list[str]], pl.DataFrame], run: Run) -> Iterator[Piece]:
-    return (Piece({"model": s.model}, partial(read, run, s)) for s in run.manifest.shards())
+def _by_shard(
+    read: Callable[[Run, Shard, list[str]], pl.DataFrame], run: Run, varied: bool = False
+) -> Iterator[Piece]:
+    return (Piece({"model": s.model}, partial(read, run, s)) for s in run.manifest.shards(varied))
 
 
 VIEWS = {
@@ -129,4 +131,5 @@ VIEWS = {
     "replies": View(dict(REPLIES.polars), partial(_by_shard, _replies_of)),
     "scores": View(dict(SCORES.polars), partial(_by_shard, Run.scores_of)),
     "results": View(RESULTS, partial(_by_shard, Run.results_of)),
+    "variants": View(VARIANTS, partial(_by_shard, Run.results_of, varied=True)),
 }

@@ -161,11 +161,12 @@ def check(
     if as_json:
         print_json(result)
         return
-    say(f"{result.suite}: {result.cases:,} valid cases", "bold")
+    variants = f" and {result.variants:,} variants" if result.variants else ""
+    say(f"{result.suite}: {result.cases:,} valid cases{variants}", "bold")
     say(f"\nThe first request to {result.models[0].name}:", "dim")
     say(json.dumps(result.models[0].request, indent=2, ensure_ascii=False) + "\n")
     grid = table("", "requests", "reusable", "tokens in", "tokens out, at most", "cost")
-    for estimate in filter(None, [*result.models, result.judge]):
+    for estimate in filter(None, [*result.models, *result.paraphrases, result.judge]):
         name = "the judge, at worst" if estimate is result.judge else plain(estimate.name)
         counts = estimate.requests, estimate.reusable, estimate.input_tokens
         grid.add_row(

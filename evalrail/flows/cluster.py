@@ -27,12 +27,13 @@ class Recipe:
     fresh: str | None
     spent: Spend
     workers: tuple[str, ...]
+    shares: int
 
     def build(self, store: Store) -> Job:
         from distributed import get_worker
 
         job = Job(Suite.load(self.file.path, self.file.overrides, self.file.models), store)
-        job.fresh, job.workers = self.fresh, len(self.workers)
+        job.fresh, job.workers = self.fresh, self.shares
         # The budget was shared out at the start. A later worker's share would go past the cap.
         job.spent = self.spent if get_worker().address in self.workers else Spend(inf, inf, inf)
         return job
@@ -58,7 +59,9 @@ def on_cluster(address: str, ref: JobRef) -> Iterator[tuple[JobRef, Any]]:
         if plan := job.plan:
             even = ceil(plan.cases.height * plan.suite.repeats / len(workers) / SHARDS_A_WORKER)
             plan.shard_size = min(plan.shard_size, even)
-        recipe = Recipe(job.suite.file, job.fresh, job.spent, workers)
+            # This process pays for the paraphrases, and so needs a share of the budget too.
+            job.workers += bool(plan.paraphrasers and job.suite.budget)
+        recipe = Recipe(job.suite.file, job.fresh, job.spent, workers, job.workers)
         try:
             yield ref.model_copy(update={"recipe": recipe}), runner(address=address)
         finally:

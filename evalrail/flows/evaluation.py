@@ -13,7 +13,7 @@ from evalrail.schemas.summary import Summary
 from evalrail.stages.job import Job
 from evalrail.stages.plan import RunOptions
 from evalrail.stages.prepare import prepare
-from evalrail.stages.work import work_of
+from evalrail.stages.work import work_of, work_on_variants
 from evalrail.store import Store
 from evalrail.suite import Suite
 from evalrail.tasks.reference import JobRef, referring_to
@@ -29,7 +29,7 @@ def evaluate(
     run_id = options.run_id or new_run_id(runtime.flow_run.id)
     with _prepared(suite, store, options, run_id) as job:
         run = here(validate, job, run_id)
-        shards = fan_out(job, work_of(run), infer, score, escalate)
+        shards = fan_out(job, work_of(run) + work_on_variants(run), infer, score, escalate)
         return here(aggregate, job, run_id, list(shards))
 
 

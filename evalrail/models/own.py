@@ -12,10 +12,12 @@ from evalrail.schemas.keys import to_json
 from evalrail.schemas.reply import Reply, as_passage
 from evalrail.schemas.settings import as_list, explain
 
+_UNSEEN = [*ANSWER_KEY, "turns", "variant_of", "variant_kind"]
+
 
 def visible_cases(planned: pl.DataFrame) -> Iterator[tuple[Any, Case]]:
     """Yield each request's messages, and its case less anything that gives the answer away."""
-    for prompt, case in zip(planned["prompt"], each_case(planned.drop(ANSWER_KEY)), strict=True):
+    for prompt, case in zip(planned["prompt"], each_case(planned.drop(_UNSEEN)), strict=True):
         for name in _answers_in_metadata(case.metadata):
             del case[name], case.metadata[name]
         yield orjson.loads(prompt), case

@@ -5,6 +5,7 @@ from typing import Any
 
 from evalrail.report.figures import UNKNOWN, count, dollars, pass_rate, percent, seconds, span
 from evalrail.report.judged import Row, judged_notes, judged_rows
+from evalrail.report.robustness import robustness_notes, robustness_rows, variants_cost
 from evalrail.schemas.summary import ModelSummary, Outcomes, Summary
 
 
@@ -18,7 +19,8 @@ def figure_rows(models: list[ModelSummary]) -> Iterator[tuple[str, list[str]]]:
 def remarks(summary: Summary) -> list[str]:
     """Return what a reader of the figures should be told."""
     judged = [note for model in summary.models for note in judged_notes(model)]
-    return [*summary.notes, *judged, *summary.stopped]
+    broken = [note for model in summary.models for note in robustness_notes(model)]
+    return [*summary.notes, *judged, *broken, *summary.stopped]
 
 
 def _rows(models: list[ModelSummary]) -> Iterator[Row]:
@@ -35,6 +37,7 @@ def _rows(models: list[ModelSummary]) -> Iterator[Row]:
     for scorer in dict.fromkeys(name for model in models for name in model.scorers):
         yield f"mean {scorer}", lambda m, s=scorer: _mean(m.scorers.get(s))  # type: ignore[misc]
         yield f"corpus {scorer}", lambda m, s=scorer: _mean(m.corpus.get(s))  # type: ignore[misc]
+    yield from robustness_rows(models)
     yield "weighted score", lambda m: _mean(m.score)
     if (first := models[0].consistency) and first.pass_at_k:
         k = first.repeats
@@ -47,6 +50,7 @@ def _rows(models: list[ModelSummary]) -> Iterator[Row]:
     yield "reused", lambda m: count(m.reused) if m.reused else None
     yield "cost", lambda m: dollars(m.cost_usd)
     yield "judge's cost", lambda m: m.judge and dollars(m.judge.cost_usd)
+    yield "variants' cost", variants_cost
 
 
 def _mean(value: float | None) -> str | None:

@@ -24,6 +24,8 @@ class Check(Record):
 
     suite: str
     cases: int
+    variants: int
     models: list[Estimate]
     judge: Estimate | None
+    paraphrases: list[Estimate]
     warnings: list[str]

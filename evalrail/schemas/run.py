@@ -64,6 +64,8 @@ class Shard(Record):
     name: str
     start: int
     stop: int
+    # Whether these are among the run's variants, and not its cases.
+    varied: bool = False
 
 
 class Manifest(Record):
@@ -81,6 +83,9 @@ class Manifest(Record):
     # Set for a run that reuses nothing. It keeps that run's verdicts apart from earlier ones.
     fresh: str | None = None
     cases: CaseSet
+    # Variants are kept apart from the cases, so that nothing counts them unless it asks to.
+    variants: CaseSet | None = None
+    perturb: list[str] = Field(default_factory=list)
     validation: Validation
     models: list[ModelRecord]
     repeats: int = 1
@@ -103,18 +108,21 @@ class Manifest(Record):
             models=[ModelSummary(name=model.name, total=total) for model in self.models],
         )
 
-    def shards(self) -> list[Shard]:
+    def shards(self, varied: bool = False) -> list[Shard]:
+        """Return the shards of the cases, or else those of the variants."""
+        count = named.count if (named := self.variants if varied else self.cases) else 0
         step = max(1, self.shard_size // self.repeats)
         return [
             Shard(
                 run_id=self.run_id,
                 model=model.name,
-                name=f"m{number:03}-{start:09}",
+                name=f"{'v' if varied else 'm'}{number:03}-{start:09}",
                 start=start,
-                stop=min(start + step, self.cases.count),
+                stop=min(start + step, count),
+                varied=varied,
             )
             for number, model in enumerate(self.models)
-            for start in range(0, self.cases.count, step)
+            for start in range(0, count, step)
         ]
 
 
@@ -140,6 +148,8 @@ class Scoring(Record):
     cases: CaseSet
     # The score file of each shard, by the shard's name.
     scores: dict[str, str]
+    variants: CaseSet | None = None
+    variant_scores: dict[str, str] = Field(default_factory=dict)
     # The baselines that the gate had to grade again. They are no part of those runs' history.
     baselines: list[Graded] = Field(default_factory=list)
     report: Reporting = Field(default_factory=Reporting)

@@ -10,6 +10,7 @@ from evalrail.schemas.judged import Agreement, Audit, Corrected, Labelled, Rubri
 from evalrail.schemas.record import Interval as Interval
 from evalrail.schemas.record import Record as Record
 from evalrail.schemas.record import Verdict as Verdict
+from evalrail.schemas.robustness import Robustness
 
 Origin = Literal["command", "schedule", "trigger", "import"]
 
@@ -87,6 +88,7 @@ class ModelSummary(Record):
     # BLEU and chrF over all the replies as one text, by scorer.
     corpus: dict[str, float | None] = Field(default_factory=dict)
     score: float | None = None
+    robustness: dict[str, Robustness] = Field(default_factory=dict)
     reused: int = 0
     cost_usd: float | None = None
     tokens: Tokens = Field(default_factory=Tokens)

@@ -66,6 +66,8 @@ CASES = Table(
     turns=JSON,
     expected_calls=JSON,
     metadata=JSON,
+    variant_of=TEXT,
+    variant_kind=TEXT,
 )
 
 # What identifies a planned reply within its run.

@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, ValidationError, field_validator, 
 
 from evalrail.errors import InputError, suggest
 from evalrail.schemas.keys import digest
+from evalrail.schemas.robustness import WHOLE_RUN
 from evalrail.schemas.settings import Settings, Written, as_list, explain
 from evalrail.schemas.tables import SCORES
 from evalrail.scorers.base import NO_TEXT, Scorer
@@ -49,9 +50,9 @@ class Rules(Settings):
     def _names_agree(self) -> Self:
         names = _named(self.scorers)
         for name in self.weights:
-            if name not in names:
+            if name not in (*names, *WHOLE_RUN):
                 raise ValueError(
-                    f'weights: the suite has no scorer "{name}". {suggest(name, names)}'
+                    f'weights: the suite has no scorer "{name}". {suggest(name, [*names, *WHOLE_RUN])}'
                 )
         if self.weights and not any(self.weights.values()):
             raise ValueError("weights: they are all 0. Raise one.")

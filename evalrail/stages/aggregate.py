@@ -7,10 +7,11 @@ from evalrail.analysis.conditions import findings, worst
 from evalrail.analysis.evidence import Baseline, Baselines, gather
 from evalrail.analysis.labelled import with_labels
 from evalrail.analysis.rates import with_clusters
+from evalrail.analysis.robustness import Variants, with_variants
 from evalrail.analysis.sides import Side
 from evalrail.analysis.summary import summarise
 from evalrail.schemas.keys import digest
-from evalrail.schemas.run import Manifest, Scoring
+from evalrail.schemas.run import CaseSet, Manifest, Scoring
 from evalrail.schemas.summary import ModelSummary, Summary
 from evalrail.stages.baselines import baselines_for, grading_key
 from evalrail.stages.job import Job
@@ -20,34 +21,49 @@ from evalrail.stages.work import Work
 VERSION = 3
 
 
-def sides_of(job: Job, run: Manifest, shards: Sequence[Work]) -> dict[str, Side]:
-    files = {work.shard.name: str(work.scores) for work in shards}
-    return {m.name: Side.of(job.store, run, m.name, shards[0].cases, files) for m in run.models}
+def sides_of(
+    job: Job, run: Manifest, shards: Sequence[Work], varied: bool = False
+) -> dict[str, Side]:
+    """Return each model's scores on the cases, or else on the variants if there are any."""
+    cases, files = _graded(shards, varied)
+    return {
+        m.name: Side.of(job.store, run, m.name, cases, files, varied) for m in run.models if cases
+    }
+
+
+def _graded(shards: Sequence[Work], varied: bool) -> tuple[CaseSet | None, dict[str, str]]:
+    own = sorted((w for w in shards if w.shard.varied == varied), key=lambda w: w.shard.name)
+    return own[0].cases if own else None, {work.shard.name: str(work.scores) for work in own}
 
 
 def aggregate(
     job: Job, run: Manifest, shards: Sequence[Work], sides: dict[str, Side] | None = None
 ) -> tuple[Summary, bool]:
     """Make this scoring the run's current one. Return its summary, and whether it was stored."""
-    scorings, cases = job.store.scorings, shards[0].cases
-    files = {work.shard.name: str(work.scores) for work in shards}
+    scorings = job.store.scorings
+    (cases, files), (variants, variant_files) = _graded(shards, False), _graded(shards, True)
     sides = sides or sides_of(job, run, shards)
     baselines = {name: baselines_for(job, sides, name) for name in sides}
     chosen = [found for of_model in baselines.values() for found in of_model]
     against = [(b.side.graded, b.regraded) if isinstance(b, Baseline) else b for b in chosen]
-    scoring_id = digest(VERSION, files, job.suite.gate, job.suite.report, against)[:10]
+    scoring_id = digest(VERSION, files | variant_files, job.suite.gate, job.suite.report, against)[
+        :10
+    ]
     cached = (scoring := scorings.find(run.run_id, scoring_id)) is not None
     if scoring is None:
+        models = _models(job, sides, sides_of(job, run, shards, varied=True), baselines)
         scoring = Scoring(
             scoring_id=scoring_id,
             created_at=datetime.now(UTC),
             grading=grading_key(job),
             settings=job.suite.record(),
             cases=cases,
-            scores=dict(sorted(files.items())),
+            scores=files,
+            variants=variants,
+            variant_scores=variant_files,
             baselines=[b.side.graded for b in chosen if isinstance(b, Baseline) and b.regraded],
             report=job.suite.report,
-            summary=_summary(run, _models(job, sides, baselines), shards, scoring_id),
+            summary=_summary(run, models, shards, scoring_id),
         )
         scorings.write(scoring)
     scorings.make_current(run.run_id, scoring_id)
@@ -55,14 +71,16 @@ def aggregate(
 
 
 def _models(
-    job: Job, sides: dict[str, Side], baselines: dict[str, Baselines]
+    job: Job, sides: dict[str, Side], varied: dict[str, Side], baselines: dict[str, Baselines]
 ) -> list[ModelSummary]:
     gate, evidence = job.suite.gate, []
     for name, side in sides.items():
         scores = with_clusters(side.scores, side.metadata)
         model = summarise(name, scores, side.run.repeats)
         model = model.model_copy(update={"corpus": job.suite.corpus_scores(scores["scorers"])})
-        evidence.append(gather(gate, model, side, scores, baselines[name]))
+        gathered = gather(gate, model, side, scores, baselines[name])
+        variants = Variants(side, varied.get(name))
+        evidence.append(with_variants(gathered, variants, gate, job.suite.weights))
     return [
         of_model.model.model_copy(update={"findings": found})
         for of_model, found in zip(evidence, findings(gate, evidence), strict=True)
@@ -73,7 +91,8 @@ def _summary(
     run: Manifest, models: list[ModelSummary], shards: Sequence[Work], scoring_id: str
 ) -> Summary:
     deciding = worst([finding for model in models for finding in model.findings])
-    complete = not any(model.outcomes.unresolved for model in models)
+    counts = [count for model in models for count in (model.outcomes, *model.robustness.values())]
+    complete = not any(count.unresolved for count in counts)
     stopped = [] if complete else [reason for work in shards for reason in work.stopped]
     return run.ungraded().model_copy(
         update={

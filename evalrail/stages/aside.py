@@ -16,7 +16,13 @@ def over_shards(job: Job, work: Callable[[T], U], shards: Iterable[T]) -> list[U
     if job.judge:
         job.check_budget(job.judge)
     job.store.check_writable()
-    with closing(job), ThreadPoolExecutor(2) as threads:
+    with closing(job):
+        return interruptibly(job, work, shards)
+
+
+def interruptibly(job: Job, work: Callable[[T], U], shards: Iterable[T]) -> list[U]:
+    """Work in other threads, so that on Ctrl-C they can still save what has arrived."""
+    with ThreadPoolExecutor(2) as threads:
         try:
             futures = [threads.submit(work, shard) for shard in shards]
             for future in futures:

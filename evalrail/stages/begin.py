@@ -5,6 +5,7 @@ import subprocess
 from datetime import UTC, datetime
 from pathlib import Path
 
+from evalrail.cases.variants import from_originals
 from evalrail.models.recorded import Recorded
 from evalrail.models.secrets import redact
 from evalrail.schemas.keys import digest, to_json
@@ -12,6 +13,7 @@ from evalrail.schemas.run import Manifest, ModelRecord
 from evalrail.stages.job import Job
 from evalrail.stages.plan import Plan
 from evalrail.stages.requests import model_requests, planned, prompted
+from evalrail.store.cases import describe
 
 
 def begin(job: Job, run_id: str) -> tuple[Manifest, bool]:
@@ -21,14 +23,15 @@ def begin(job: Job, run_id: str) -> tuple[Manifest, bool]:
     job.plan = None
     job.progress.started(run_id)
     for name in job.models:
-        job.progress.expect(name, run.cases.count * run.repeats)
+        variants = run.variants.count if run.variants else 0
+        job.progress.expect(name, (run.cases.count + variants) * run.repeats)
     return run, cached
 
 
 def _create(plan: Plan, run_id: str) -> Manifest:
     job, suite, options = plan.job, plan.suite, plan.options
     validation = plan.validator.validate()
-    for warning in validation.warnings:
+    for warning in (*validation.warnings, *plan.warnings()):
         job.progress.note(warning)
     for name in job.models:
         found = rehearse(plan, name)
@@ -36,6 +39,8 @@ def _create(plan: Plan, run_id: str) -> Manifest:
             job.progress.note(
                 f"{name}: --reuse would take {found:,} of its replies from the store."
             )
+    reworded = [paraphraser.variants(run_id) for paraphraser in plan.paraphrasers.values()]
+    variants = from_originals([plan.rewrites, *reworded], plan.cases) if reworded else plan.rewrites
     file = suite.file
     run = Manifest(
         run_id=run_id,
@@ -48,6 +53,8 @@ def _create(plan: Plan, run_id: str) -> Manifest:
         reuse=options.reuse,
         fresh=job.fresh,
         cases=plan.frozen,
+        variants=describe(variants) if variants.height else None,
+        perturb=[kind.title for kind in suite.perturb],
         validation=validation,
         models=[model_record(job, name) for name in job.models],
         repeats=suite.repeats,
@@ -57,6 +64,8 @@ def _create(plan: Plan, run_id: str) -> Manifest:
         overrides=[override.partition("=")[0] for override in file.overrides] if file else [],
     )
     job.store.cases.write(run.cases, plan.cases, run_id)
+    if run.variants:
+        job.store.cases.write(run.variants, variants, run_id)
     job.store.runs.create(run)
     return run
 
@@ -66,11 +75,14 @@ def rehearse(plan: Plan, name: str) -> int:
     job, source, repeats = plan.job, plan.job.sources[name], plan.suite.repeats
     if isinstance(source, Recorded):
         source.check_covers(name, plan.cases["id"])
+        if plan.rewrites.height:
+            source.check_covers(name, plan.rewrites["id"])
     source.toolbox.load()
     by_hand = plan.options.origin == "command" and not job.fresh
     seen_before = by_hand and source.paid and job.store.reuse.has_any(source.key)
     found = 0
-    for cases in plan.cases.iter_slices(max(1, 50_000 // repeats)):
+    size = max(1, 50_000 // repeats)
+    for cases in (*plan.cases.iter_slices(size), *plan.rewrites.iter_slices(size)):
         if seen_before:
             keys = model_requests(job, name, cases, repeats)["request_key"]
             stored = job.store.reuse.find(source.key, keys)["request_key"]

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import polars as pl
 
 from evalrail.cases import Cases, read_cases
+from evalrail.cases.variants import from_originals
 from evalrail.errors import InputError, NotFoundError
 from evalrail.schemas.case import ANSWER_KEY, ASKED, field
 from evalrail.schemas.run import CaseSet, Manifest
 from evalrail.stages.job import Job
 from evalrail.stages.validation import Validator, frozen_cases
+from evalrail.store.cases import describe
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Corrected:
     notes: list[str]
     # Whether they had passed validation before.
     cached: bool
+    variants: CaseSet | None = None
 
 
 class Corrections:
@@ -33,7 +36,7 @@ class Corrections:
     def of(self, run: Manifest) -> Corrected:
         """Return the corrected cases, validated for the suite's scorers. Raises InputError."""
         reads = [model.reads for model in run.models]
-        if (key := (run.cases.hash, str(reads))) not in self._done:
+        if (key := (run.cases.hash, str((reads, run.variants)))) not in self._done:
             self._done[key] = self._correct(run)
         return self._done[key]
 
@@ -54,9 +57,13 @@ class Corrections:
         cases = Cases(f"run {run.run_id}", frame)
         validator = Validator(self._job, cases, expectations=False, passed=run.validation)
         validator.validate()
+        files, variants = self._job.store.cases, run.variants
         if validator.named != run.cases:
-            self._job.store.cases.write(validator.named, frame)
-        return Corrected(validator.named, notes, validator.stored is not None)
+            files.write(validator.named, frame)
+            if variants:
+                varied = from_originals([files.read(variants)], frame)
+                files.write(variants := describe(varied), varied)
+        return Corrected(validator.named, notes, validator.stored is not None, variants)
 
     def _dataset(self, names: frozenset[str]) -> Cases | str | None:
         """Return the suite's cases, or a note that says why there are none."""

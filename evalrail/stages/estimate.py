@@ -8,10 +8,11 @@ import polars as pl
 from evalrail.errors import MissingKeyError
 from evalrail.judge.judge import unanswered
 from evalrail.models.source import Source
-from evalrail.models.tokens import count_request_tokens
+from evalrail.models.tokens import count_request_tokens, count_tokens
 from evalrail.schemas.estimate import Check, Estimate
 from evalrail.stages.begin import rehearse
 from evalrail.stages.gate_checks import gate_warnings
+from evalrail.stages.job import Job
 from evalrail.stages.plan import Plan
 from evalrail.stages.requests import planned, prompted
 
@@ -23,21 +24,25 @@ def check(plan: Plan) -> Check:
     """Raise InputError for all that would stop a run, except that a missing key only warns."""
     job, suite = plan.job, plan.suite
     warnings = plan.validator.validate(remember=False).warnings
-    warnings += gate_warnings(job, plan.cases)
-    for source in filter(None, [*job.sources.values(), job.judge]):
+    warnings += [*gate_warnings(job, plan.cases), *plan.warnings()]
+    rewording = [(p.source, p.requests) for p in plan.paraphrasers.values() if p.requests.height]
+    for source in filter(
+        None, [*job.sources.values(), job.judge, *(source for source, _ in rewording)]
+    ):
         try:
             job.connect(source)
         except MissingKeyError as error:
             warnings.append(str(error))
     sample = plan.cases.sample(min(SAMPLE, plan.cases.height), seed=0)
-    count = plan.cases.height * suite.repeats
+    variants = plan.rewrites.height + sum(requests.height for _, requests in rewording)
+    count = (plan.cases.height + variants) * suite.repeats
     models = []
     for name, source in job.sources.items():
         reusable = rehearse(plan, name)
         first = planned(prompted(job, name, plan.cases.head(1)), name, 1)
         request = orjson.loads(source.scrubber.text(source.bodies(first)[0]))
-        prompts = prompted(job, name, sample)["prompt"]
-        models.append(estimate_of(source, count, prompts, 0, reusable=reusable, request=request))
+        asked = prompted(job, name, sample)
+        models.append(_of_a_model(source, count, asked, reusable=reusable, request=request))
     judge = None
     if suite.judge and job.judge:
         # At worst every reply fails the rules, and is as long as its model allows.
@@ -46,8 +51,32 @@ def check(plan: Plan) -> Check:
         replies = sum(longest) / len(longest)
         judge = estimate_of(job.judge, count * len(models), suite.judge.prompts(blank), replies)
     return Check(
-        suite=suite.name, cases=plan.cases.height, models=models, judge=judge, warnings=warnings
+        suite=suite.name,
+        cases=plan.cases.height,
+        variants=variants,
+        models=models,
+        judge=judge,
+        paraphrases=[_of_paraphrases(job, *each) for each in rewording],
+        warnings=warnings,
     )
+
+
+def _of_a_model(source: Source, count: int, asked: pl.DataFrame, **known: Any) -> Estimate:
+    """A conversation takes at least one request a turn. Nothing says how long it will grow."""
+    if "script" not in asked or not source.paid:
+        return estimate_of(source, count, asked["prompt"], 0, **known)
+    later = asked["script"].struct["turns"].str.json_decode(pl.List(pl.String)).list.len().sum()
+    requests = round(count * (1 + later / asked.height))
+    tools = count_tokens(asked["offered"]) / asked.height
+    least = estimate_of(source, requests, asked["prompt"], tools, **known)
+    return least.model_copy(update={"max_cost_usd": None, "max_output_tokens": None})
+
+
+def _of_paraphrases(job: Job, source: Source, requests: pl.DataFrame) -> Estimate:
+    keys = requests["request_key"]
+    stored = keys.is_in(job.store.reuse.find(source.key, keys)["request_key"].implode())
+    sample = requests["request"].sample(min(SAMPLE, requests.height), seed=0)
+    return estimate_of(source, int((~stored).sum()), sample, 0, reusable=int(stored.sum()))
 
 
 def estimate_of(

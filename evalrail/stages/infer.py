@@ -13,7 +13,7 @@ from evalrail.store.replies import replies_log
 def infer(job: Job, work: Work) -> Work:
     shard, source = work.shard, job.sources[work.shard.model]
     run = job.run(shard.run_id)
-    cases = job.store.cases.read(run.cases, shard.start, shard.stop)
+    cases = job.store.cases.read(work.cases, shard.start, shard.stop)
     requests = model_requests(job, shard.model, cases, run.repeats)
     reuse = reuses(job, shard.model, run.reuse, run.origin)
     cached = Collector(job, source, run.run_id, replies_log(shard), reuse).collect(requests)

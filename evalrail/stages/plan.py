@@ -6,13 +6,18 @@ import polars as pl
 from pydantic import Field, PositiveInt
 
 from evalrail.cases import read_cases
+from evalrail.cases.perturbations import Paraphrase, Rewrite
 from evalrail.cases.selecting import filtered
+from evalrail.cases.variants import from_originals, rewrites
 from evalrail.errors import InputError
 from evalrail.schemas.run import CaseSet, RunId
 from evalrail.schemas.settings import Settings, Texts
 from evalrail.schemas.summary import Origin
+from evalrail.scorers.calls import OnCalls
+from evalrail.scorers.custom import Custom
 from evalrail.stages.gate_checks import check_gate
 from evalrail.stages.job import Job
+from evalrail.stages.paraphrases import Paraphraser
 from evalrail.stages.validation import Validator
 from evalrail.store.cases import describe
 from evalrail.suite import Suite
@@ -51,6 +56,42 @@ class Plan:
         self.validator = Validator(self.job, dataset)
         check_gate(self.job, dataset.frame)
         self.cases = self._select(dataset.frame)
+        self._check_variants_reach_models()
+        self.paraphrasers = {
+            kind.title: Paraphraser(job, kind, self.cases)
+            for kind in suite.perturb
+            if isinstance(kind, Paraphrase)
+        }
+
+    @cached_property
+    def rewrites(self) -> pl.DataFrame:
+        """The variants that need no model."""
+        kinds = [kind for kind in self.suite.perturb if isinstance(kind, Rewrite)]
+        return from_originals((rewrites(kind, self.cases) for kind in kinds), self.cases)
+
+    def warnings(self) -> list[str]:
+        found = [
+            f"{kind.title} finds nothing to change in any case, so it makes no variant."
+            for kind in self.suite.perturb
+            if isinstance(kind, Rewrite) and kind.title not in self.rewrites["variant_kind"]
+        ]
+        compared = any(isinstance(scorer, OnCalls | Custom) for scorer in self.suite.scorers)
+        if (
+            not compared
+            and self.cases["expected_calls"].filter(self.cases["scorers"].is_null()).count()
+        ):
+            found.append(
+                'No scorer reads the cases\' "expected_calls". Add the scorer `tool_calls`.'
+            )
+        return found
+
+    def _check_variants_reach_models(self) -> None:
+        for name, model in self.job.models.items() if self.suite.perturb else ():
+            if model.prompt.user and "input" not in model.prompt.names:
+                raise InputError(
+                    f"perturb changes a case's input, which the prompt of {name} does not use. "
+                    "Name the question's column in `dataset.fields.input`, and write {{ input }}."
+                )
 
     @cached_property
     def frozen(self) -> CaseSet:

@@ -18,7 +18,7 @@ from evalrail.schemas.tables import PLANNED
 from evalrail.stages.aggregate import aggregate, sides_of
 from evalrail.stages.corrections import Corrected
 from evalrail.stages.job import Job
-from evalrail.stages.work import Work, work_of
+from evalrail.stages.work import Work, work_of, work_on_variants
 from evalrail.store.codec import side_by_side
 
 # How many runs have shards in each stage at once.
@@ -45,7 +45,7 @@ class Batch:
 
     def begin(self, run: Manifest, corrected: Corrected) -> list[Work]:
         self._notes[run.run_id] = corrected.notes
-        return work_of(run, corrected.named)
+        return work_of(run, corrected.named) + work_on_variants(run, corrected.variants)
 
     @contextmanager
     def sparing(self, run_id: str) -> Iterator[None]:
@@ -67,7 +67,7 @@ class Batch:
             while waiting:
                 run = waiting[0]
                 if run.run_id not in self._errors:
-                    if len(arrived[run.run_id]) < len(run.shards()):
+                    if len(arrived[run.run_id]) < len(run.shards() + run.shards(varied=True)):
                         return
                     yield run, arrived[run.run_id]
                 waiting.popleft()

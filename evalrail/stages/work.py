@@ -23,3 +23,8 @@ class Work:
 
 def work_of(run: Manifest, cases: CaseSet | None = None) -> list[Work]:
     return [Work(shard, cases or run.cases) for shard in run.shards()]
+
+
+def work_on_variants(run: Manifest, variants: CaseSet | None = None) -> list[Work]:
+    named = variants or run.variants
+    return [Work(shard, named) for shard in run.shards(varied=True) if named]

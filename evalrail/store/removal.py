@@ -27,8 +27,9 @@ def _needed(store: "Store", parts: set[str]) -> set[str]:
     def of(run_id: str) -> list[str]:
         scorings = store.scorings.all(run_id)
         baselines = [baseline for scoring in scorings for baseline in scoring.baselines]
-        records = [store.runs.find(run_id), *scorings, *baselines]
-        return [part for record in records if record for part in record.cases.parts]
+        records = [record for record in (store.runs.find(run_id), *scorings) if record]
+        sets = [r.cases for r in (*records, *baselines)] + [r.variants for r in records]
+        return [part for named in sets if named for part in named.parts]
 
     try:
         return {part for found in side_by_side(of, store.runs.ids()) for part in found}

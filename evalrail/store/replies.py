@@ -2,6 +2,7 @@
 
 runs/RUN/replies/SHARD/NAME.parquet             the models' replies
 runs/RUN/verdicts/SHARD/JUDGING/NAME.parquet    the judge's replies
+runs/RUN/paraphrases/KEY/NAME.parquet           the rewordings behind a run's variants
 runs/RUN/superseded/NAME.parquet                rows that lost to a better one at compaction
 """
 
@@ -30,6 +31,10 @@ def replies_log(shard: Shard) -> str:
 
 def verdicts_log(shard: Shard, judging: str) -> str:
     return f"runs/{shard.run_id}/verdicts/{shard.name}/{judging}/"
+
+
+def paraphrases_log(run_id: str, key: str) -> str:
+    return f"runs/{run_id}/paraphrases/{key}/"
 
 
 class ReplyFiles:
@@ -111,7 +116,7 @@ class ReplyFiles:
 
 
 def _holds_replies(key: str) -> bool:
-    return key.split("/")[2] in ("replies", "verdicts", "superseded")
+    return key.split("/")[2] in ("replies", "verdicts", "paraphrases", "superseded")
 
 
 def _ranked(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -17,7 +17,8 @@ from pydantic import (
 
 from evalrail.analysis import Gate
 from evalrail.cases import Dataset
-from evalrail.errors import InputError
+from evalrail.cases.perturbations import Perturbations
+from evalrail.errors import InputError, suggest
 from evalrail.judge import Judge
 from evalrail.models import Budget, Model, Prompt
 from evalrail.models.secrets import redact
@@ -114,6 +115,7 @@ class Suite(Grading):
     params: Params = Field(default_factory=dict)
     tools: Tools = Field(default_factory=list)
     max_steps: MaxSteps = MAX_STEPS
+    perturb: Perturbations = Field(default_factory=list)
     repeats: int = Field(default=1, ge=1, le=10_000)
     shard_size: PositiveInt = 5000
 
@@ -123,6 +125,17 @@ class Suite(Grading):
         for name in names:
             if names.count(name) > 1:
                 raise ValueError(f'models: two are called "{name}". Give each a `name` of its own.')
+        return self
+
+    @model_validator(mode="after")
+    def _has_the_variants_it_needs(self) -> Self:
+        kinds, limits = [kind.title for kind in self.perturb], self.gate.robustness
+        scored = any(scorer.title == "robustness" for scorer in self.scorers)
+        if not kinds and (limits or (self.weights.get("robustness") and not scored)):
+            place = "gate" if limits else "weights"
+            raise ValueError(f"{place}.robustness: there are no variants. Add `perturb: [typos]`.")
+        for kind in (kind for kind in (limits.kinds if limits else ()) if kind not in kinds):
+            raise ValueError(f'gate.robustness: perturb has no "{kind}". {suggest(kind, kinds)}')
         return self
 
     def with_models(self, names: Sequence[str]) -> Self:
