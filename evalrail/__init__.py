@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evalrail.api.comparing import compare, pin, slices
+    from evalrail.api.growing import accept_cases, generate_cases, harvest_cases
     from evalrail.api.judging import rank_judges
     from evalrail.api.labels import import_labels, sample_labels
     from evalrail.api.querying import sql
@@ -22,8 +23,11 @@ _HOMES = {
     "Run": "api.reading",
     "Scorer": "scorers",
     "Suite": "suite",
+    "accept_cases": "api.growing",
     "check": "api.running",
     "compare": "api.comparing",
+    "generate_cases": "api.growing",
+    "harvest_cases": "api.growing",
     "import_labels": "api.labels",
     "list_runs": "api.reading",
     "load_run": "api.reading",
@@ -44,8 +48,11 @@ __all__ = [
     "Run",
     "Scorer",
     "Suite",
+    "accept_cases",
     "check",
     "compare",
+    "generate_cases",
+    "harvest_cases",
     "import_labels",
     "list_runs",
     "load_run",

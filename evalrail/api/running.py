@@ -41,7 +41,7 @@ def run(
     start_server()
     from evalrail.schemas.run import new_run_id
 
-    loaded = _load(suite, overrides, models)
+    loaded = load_suite(suite, overrides, models)
     if reuse is None:
         reuse = not fresh and os.environ.get("EVALRAIL_REUSE", "").lower() in ("1", "true", "yes")
     selection = {"limit": limit, "where": where or {}, "failed_in": failed_in}
@@ -69,7 +69,7 @@ def resume(
     if suite is None and not (stored.suite_path and Path(stored.suite_path).is_file()):
         raise InputError(f"The suite of run {stored.run_id} is not here. Name it with --with.")
     models = [model.name for model in stored.models]
-    loaded = _load(suite or str(stored.suite_path), overrides, models)
+    loaded = load_suite(suite or str(stored.suite_path), overrides, models)
     return _launch(loaded, store, _options(run_id=stored.run_id), dask, progress)
 
 
@@ -88,7 +88,7 @@ def check(
     from evalrail.stages.plan import Plan
     from evalrail.store import Store
 
-    loaded, options = _load(suite, overrides, models), _options(limit=limit, where=where or {})
+    loaded, options = load_suite(suite, overrides, models), _options(limit=limit, where=where or {})
     return estimate.check(Plan(Job(loaded, Store(store)), loaded, options))
 
 
@@ -109,7 +109,7 @@ def _launch(
     return launch_run(job, options, dask or os.environ.get("EVALRAIL_DASK"))
 
 
-def _load(suite: "str | Path | Suite", overrides: Overrides, models: Sequence[str]) -> "Suite":
+def load_suite(suite: "str | Path | Suite", overrides: Overrides, models: Sequence[str]) -> "Suite":
     from evalrail.suite import Suite
 
     if not isinstance(suite, Suite):

@@ -5,6 +5,7 @@ import typer
 from evalrail.cli import (
     comparing,
     deleting,
+    growing,
     importing,
     labels,
     querying,
@@ -48,6 +49,7 @@ for command in (
     app.command()(command)
 app.command("import")(importing.import_logs)
 app.add_typer(labels.app, name="label")
+app.add_typer(growing.app, name="cases")
 
 
 def _print_version(asked: bool) -> None:
