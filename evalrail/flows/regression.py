@@ -8,6 +8,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from evalrail.flows.ending import attended, concluded
 from evalrail.flows.evaluation import evaluate
 from evalrail.flows.fan_out import THREADS
+from evalrail.report.html import keep_report
 from evalrail.schemas.run import new_run_id
 from evalrail.schemas.summary import Origin
 from evalrail.stages.job import Job
@@ -62,7 +63,9 @@ def regression(
             if pin_if_first(config, job, summary):
                 # Only the gate is applied anew, now that it has a baseline.
                 summary = evaluate.fn(ref, job.store.location, options)
-        # The run is final from here on, so this is where its report belongs.
-        return concluded(config, origin, result_notice(config, summary, subject))
+        ended = concluded(config, origin, result_notice(config, summary, subject))
+        # After the notice, which matters more and whose link does not need the file.
+        keep_report(job.store, summary)
+        return ended
 
     return attended(config, origin, subject, work)

@@ -1,5 +1,6 @@
 """The templates of the report and of the served pages. They escape all that they are given."""
 
+import logging
 import re
 from base64 import b64encode
 from collections.abc import Iterator
@@ -15,12 +16,15 @@ from evalrail.analysis import wording
 from evalrail.analysis.comparison import LEVEL
 from evalrail.analysis.results import StoredRun
 from evalrail.analysis.slices import slice_name
+from evalrail.errors import EvalrailError
 from evalrail.report import charts, differences, figures, problems, rows, verdict
 from evalrail.report.browsing import Filters
 from evalrail.report.overview import Overview
 from evalrail.report.text import clipped, plain
 from evalrail.schemas.keys import to_json
 from evalrail.schemas.reply import read_trajectory
+from evalrail.schemas.summary import Summary
+from evalrail.store import Store
 
 # What a report's case browser holds at most. A browser opens this many without a pause.
 MOST_CASES = 2000
@@ -39,10 +43,13 @@ def report_page(view: Overview) -> str:
     )
 
 
-def keep_report(run: StoredRun) -> None:
-    if run.scoring:
-        page = report_page(Overview(run))
-        run.store.reports.write(run.manifest.run_id, run.scoring.scoring_id, page)
+def keep_report(store: Store, summary: Summary) -> None:
+    """Store a run's report. Failing to does not undo the run's verdict, so it is only logged."""
+    try:
+        run = StoredRun(store, *store.find(f"{summary.run_id}@{summary.scoring_id}"))
+        store.reports.write(summary.run_id, str(summary.scoring_id), report_page(Overview(run)))
+    except EvalrailError as error:
+        logging.getLogger("evalrail").warning("The report was not stored. %s", error)
 
 
 def _fitting(view: Overview, ids: list[str]) -> Iterator[Markup]:

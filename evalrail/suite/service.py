@@ -145,9 +145,7 @@ class Service(Settings):
 
     def link(self, run_id: str) -> str:
         """Return where a person can look at a run."""
-        return (
-            f"{self.url.rstrip('/')}/api/runs/{run_id}" if self.url else f"evalrail show {run_id}"
-        )
+        return f"{self.url.rstrip('/')}/runs/{run_id}" if self.url else f"evalrail show {run_id}"
 
     def suite_path(self, name: str) -> Path:
         if name not in self.suite_files:
