@@ -54,5 +54,5 @@ def add_to_step_summary(view: Overview) -> None:
                 file.write(text)
     except OSError as error:
         raise InputError(
-            f"GITHUB_STEP_SUMMARY names {name}, which cannot be written: {error.strerror}. Unset it."
+            f"GITHUB_STEP_SUMMARY names {name}, which cannot be written: {error.strerror}."
         ) from None

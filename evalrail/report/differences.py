@@ -32,7 +32,11 @@ def marked(expected: Sequence[str], actual: str, asked: str = "") -> tuple[Marke
     blocks = matcher.get_matching_blocks()
     kept = {block.a + n for block in blocks for n in range(block.size)}
     same = {block.b + n for block in blocks for n in range(block.size)}
-    if matcher.ratio() < RELATED:
+    if matcher.ratio() < RELATED and (anchor := max(blocks, key=lambda block: block.size)).size:
+        # The rest of the answer would have stood around the part of it that the reply has.
+        start = anchor.b - anchor.a
+        same |= set(range(len(said))) - set(range(start, start + len(_words(answer))))
+    elif matcher.ratio() < RELATED:
         echoed = set(_words(clipped(asked, LONGEST)))
         same |= {n for n, word in enumerate(said) if word in echoed or not word[0].isalnum()}
         if len(said) - len(same) > max(8, 3 * len(_words(answer))):

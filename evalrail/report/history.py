@@ -17,11 +17,10 @@ RUNS = 30
 
 @dataclass(frozen=True)
 class Event:
-    """`kind` is release, dataset or grading. `place` counts the trend's runs from the oldest."""
+    """A model's release, or a change of dataset or grading. `place` counts runs from the oldest."""
 
     place: int
     summary: Summary
-    kind: str
     text: str
 
 
@@ -60,19 +59,19 @@ def _events(scorings: Sequence[Scoring]) -> Iterator[Event]:
     for place, now in enumerate(scorings):
         summary, then = now.summary, scorings[max(0, place - 1)]
         tags = [tag.partition(":")[2] for tag in summary.tags if tag.startswith("release:")]
-        released = [f"Release of {name}" for name in tags]
+        released = [f"release of {name}" for name in tags]
         for model in summary.models:
             known = versions.get(model.name)
             if known is None and place and not tags:
-                released.append(f"First run of {model.name}")
+                released.append(f"first run of {model.name}")
             elif known and (new := [v for v in model.provider_models if v not in known]):
                 released.append(f"{model.name} became {', '.join(new)}")
             versions[model.name] = model.provider_models or known or []
         for text in released:
-            yield Event(place, summary, "release", text)
+            yield Event(place, summary, text)
         if now.cases.hash != then.cases.hash:
             sizes = f", from {then.cases.count:,} to {now.cases.count:,} cases"
             grew = now.cases.count != then.cases.count
-            yield Event(place, summary, "dataset", "The dataset changed" + sizes * grew)
+            yield Event(place, summary, "the dataset changed" + sizes * grew)
         if now.grading != then.grading:
-            yield Event(place, summary, "grading", "The scorers or the judge changed")
+            yield Event(place, summary, "the scorers or the judge changed")

@@ -43,7 +43,7 @@ def _blocks(view: Overview) -> Iterator[str]:
         change, some = shift.change, ", ".join(map(_quoted, shift.regressed.head(10)))
         told = f"Against run {change.run_id}, {name} {moved(change)} ({flips(change)})."
         yield _prose(told) + f" Regressed: {some}{', …' * (change.regressed > 10)}" * bool(some)
-    yield from (f"> {_prose(remark)}" for remark in view.remarks)
+    yield from (f"> {_prose(remark)}" for remark in (*view.warnings, *view.remarks))
     yield from _diagnosis(view)
     if view.run.case_set.count <= SMALL_RUN:
         yield "### Replies"

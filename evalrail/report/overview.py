@@ -1,4 +1,4 @@
-"""All that a report says of a run, in whichever form. Each part is worked out when it is asked for."""
+"""What a report says of a run, in whichever form. Each part is worked out on first use."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,11 +36,15 @@ class Overview:
         return lights(self.run.summary, bands, changes)
 
     @cached_property
-    def remarks(self) -> list[str]:
-        """With every condition of the gate that did not pass, but for the one in the verdict."""
+    def warnings(self) -> list[str]:
+        """What stopped the run, and the gate's unmet conditions besides the one in the verdict."""
         summary = self.run.summary
         unmet = [f.reason for m in summary.models for f in m.findings if f.verdict != "pass"]
-        return [line for line in (*unmet, *remarks(summary)) if line not in self.lights[0].why]
+        return [line for line in (*summary.stopped, *unmet) if line not in self.lights[0].why]
+
+    @cached_property
+    def remarks(self) -> list[str]:
+        return [line for line in remarks(self.run.summary) if line not in self.warnings]
 
     @cached_property
     def diagnosis(self) -> list[Diagnosis]:
