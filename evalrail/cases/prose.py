@@ -44,7 +44,8 @@ def masked(text: str) -> str:
 
 def rewritten(text: str, places: Iterable[re.Match[str]], change: Callable[[str], str]) -> str:
     """Change a text at places that were found in its mask."""
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for place in sorted(places, key=re.Match.start):
         parts += text[done : place.start()], change(place[0])
         done = place.end()

@@ -91,8 +91,8 @@ def _summary(
     run: Manifest, models: list[ModelSummary], shards: Sequence[Work], scoring_id: str
 ) -> Summary:
     deciding = worst([finding for model in models for finding in model.findings])
-    counts = [count for model in models for count in (model.outcomes, *model.robustness.values())]
-    complete = not any(count.unresolved for count in counts)
+    kinds = [kind for model in models for kind in model.robustness.values()]
+    complete = not (any(m.outcomes.unresolved for m in models) or any(k.unresolved for k in kinds))
     stopped = [] if complete else [reason for work in shards for reason in work.stopped]
     return run.ungraded().model_copy(
         update={
