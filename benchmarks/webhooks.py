@@ -41,8 +41,8 @@ def main() -> None:
 def measure(served: Served, events: int, url: str) -> None:
     def answered(sent: dict, statuses: tuple[int, ...] = (202,)) -> float:
         started = time.perf_counter()
-        status = served.http.post(**sent).status_code
-        assert status in statuses, status
+        answer = served.http.post(**sent)
+        assert answer.status_code in statuses, answer.text
         return time.perf_counter() - started
 
     started = time.monotonic()

@@ -34,6 +34,8 @@ def deployments(service: Service) -> Iterator[RunnerDeployment]:
             schedules=[when] if when else None,
             parameters={"service": service.ref.model_dump(mode="json"), **given},
             tags=[tag_of(service)],
+            # The flow checks them, and the server's check would double a webhook's wait.
+            enforce_parameter_schema=False,
             entrypoint_type=EntrypointType.MODULE_PATH,
             _sync=True,  # type: ignore[call-arg]
         )

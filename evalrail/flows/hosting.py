@@ -16,10 +16,9 @@ from evalrail.errors import InputError, OrchestrationError
 from evalrail.flows.server import ServedHere, TemporaryServer, configured_url, service_home
 from evalrail.models.secrets import redact
 from evalrail.suite.service import Service
-from evalrail.suite.variables import use_dotenv
 
-# Someone is waiting for every answer, so Prefect's client must not retry for a minute.
-_IMPATIENT = {"PREFECT_CLIENT_MAX_RETRIES": 1}
+# Someone is waiting for every answer, and Prefect's client pauses for seconds between attempts.
+_IMPATIENT = {"PREFECT_CLIENT_MAX_RETRIES": 0}
 
 
 class Host:
@@ -43,8 +42,6 @@ class Host:
     def running(self) -> Iterator[None]:
         from prefect.settings import temporary_settings
 
-        # Checking the suites left the last one's keys in the environment that children inherit.
-        use_dotenv(None)
         self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as stack:
             if url := configured_url():

@@ -1,10 +1,12 @@
-"""A service's runs as Prefect holds them. Prefect is the queue: nothing here is kept in memory."""
+"""A service's runs as Prefect holds them. Prefect is the queue, so a restart loses nothing."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from math import inf
+from time import monotonic
+from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
 
 import httpx
@@ -12,7 +14,7 @@ from prefect.client.orchestration import PrefectClient, get_client
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.exceptions import PrefectException
-from prefect.states import Scheduled
+from prefect.states import Scheduled, to_state_create
 
 from evalrail.errors import OrchestrationError, QueueFullError
 from evalrail.schemas.run import new_run_id
@@ -20,8 +22,13 @@ from evalrail.schemas.service import RETRIED, Standing, State
 from evalrail.suite.service import Service
 from evalrail.suite.triggers import Release, Trigger
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 # GitHub wants its answer within 10 s, and never sends an event again.
 PATIENCE = 8
+# Seconds for which a count of the queue is added to, before Prefect is asked for it again.
+FRESH = 2
 UNANSWERED = (httpx.HTTPError, PrefectException, TimeoutError, OSError)
 
 # The deployments that take orders. The others have schedules.
@@ -74,24 +81,21 @@ class Queue:
         self._service, self._client = service, client
         self._deployments: dict[str, UUID] = {}
         self._admitting = asyncio.Lock()
+        # With these, a burst of events costs Prefect one request for each that is new.
+        self._unfinished, self._counted_at = 0, -inf
+        self._just_sent: set[str] = set()
 
     async def submit(self, deployment: str, orders: Sequence[Order]) -> list[Order]:
         """Queue the orders that Prefect has not had before, and return them. All fit or none."""
-        async with self._asking():
-            # Repeats are told without waiting for their turn, so a flood of them delays nobody.
-            if self._admitting.locked() and not await self._new(orders):
-                return []
-            async with self._admitting:
-                new, unfinished = await asyncio.gather(self._new(orders), self._ordered())
-                self._admit(unfinished, len(new))
-                for order in new:
-                    await self._client.create_flow_run_from_deployment(
-                        self._id(deployment),
-                        name=order.name,
-                        parameters=order.parameters,
-                        idempotency_key=f"{self._service.label} {order.name}",
-                    )
-                return new
+        async with self._asking(), self._admitting:
+            if monotonic() - self._counted_at > FRESH:
+                await self._count()
+            orders = [order for order in orders if order.name not in self._just_sent]
+            if orders and self._unfinished + len(orders) > self._service.max_queued:
+                known = {run.name for run in await self._named([order.name for order in orders])}
+                orders = [order for order in orders if order.name not in known]
+                await self._check_room(len(orders))
+            return [order for order in orders if await self._create(deployment, order)]
 
     async def standing(self, name: str) -> Standing | None:
         async with self._asking():
@@ -104,8 +108,11 @@ class Queue:
             found = await self._named([name])
             if not found or _standing(found[0]).state not in ("failed", "refused", "cancelled"):
                 return False
-            self._admit(await self._ordered(), 1)
-            await self._client.set_flow_run_state(found[0].id, Scheduled(name=RETRIED), force=True)
+            await self._check_room(1)
+            self._unfinished += 1
+            await _patiently(
+                self._client.set_flow_run_state, found[0].id, Scheduled(name=RETRIED), force=True
+            )
             return True
 
     async def counts(self) -> dict[str, int]:
@@ -115,29 +122,50 @@ class Queue:
             # With no deployment, this is what shows that Prefect answers.
             return {
                 "queued": await self._ordered(StateType.SCHEDULED),
-                "running": await self._client.count_flow_runs(flow_run_filter=running),
+                "running": await _patiently(self._client.count_flow_runs, flow_run_filter=running),
             }
 
-    def _admit(self, unfinished: int, more: int) -> None:
-        if more and unfinished + more > self._service.max_queued:
+    async def _count(self) -> None:
+        self._unfinished = await self._ordered()
+        self._counted_at, self._just_sent = monotonic(), set()
+
+    async def _check_room(self, more: int) -> None:
+        await self._count()
+        if more and self._unfinished + more > self._service.max_queued:
             raise QueueFullError(
-                f"{unfinished} runs are queued or running, and max_queued is "
+                f"{self._unfinished} runs are queued or running, and max_queued is "
                 f"{self._service.max_queued}. Nothing was started: send this again later."
             )
 
-    async def _new(self, orders: Sequence[Order]) -> list[Order]:
-        known = {run.name for run in await self._named([order.name for order in orders])}
-        return [order for order in orders if order.name not in known]
+    async def _create(self, deployment: str, order: Order) -> bool:
+        """Return whether it is new. Only the status tells, and Prefect's client drops that."""
+        flow_run = {
+            "name": order.name,
+            "parameters": order.parameters,
+            "idempotency_key": f"{self._service.label} {order.name}",
+            # Under its usual name Prefect would mark it Late, in bursts that lock SQLite.
+            "state": to_state_create(Scheduled(name="Queued")).model_dump(mode="json"),
+        }
+        answer = await _patiently(
+            self._client.request,
+            "POST",
+            "/deployments/{id}/create_flow_run",
+            path_params={"id": self._id(deployment)},
+            json=flow_run,
+        )
+        self._just_sent.add(order.name)
+        self._unfinished += (new := answer.status_code == 201)
+        return new
 
     async def _named(self, names: list[str]) -> list[FlowRun]:
         named = flow_runs(list(self._deployments.values()), name={"any_": names})
-        return await self._client.read_flow_runs(flow_run_filter=named)
+        return await _patiently(self._client.read_flow_runs, flow_run_filter=named)
 
     async def _ordered(self, *states: StateType) -> int:
         """Count the flow runs that were ordered and, by default, have yet to end."""
         ids = [id for name, id in self._deployments.items() if name in (RUNS, RESCORINGS)]
         wanted = flow_runs(ids, *(states or (StateType.SCHEDULED, *UNDER_WAY)))
-        return await self._client.count_flow_runs(flow_run_filter=wanted)
+        return await _patiently(self._client.count_flow_runs, flow_run_filter=wanted)
 
     def _id(self, deployment: str) -> UUID:
         if deployment not in self._deployments:
@@ -151,7 +179,7 @@ class Queue:
             async with asyncio.timeout(PATIENCE):
                 if not self._deployments:
                     ours = deployments_of(self._service)
-                    found = await self._client.read_deployments(deployment_filter=ours)
+                    found = await _patiently(self._client.read_deployments, deployment_filter=ours)
                     self._deployments = {each.name.partition(".")[2]: each.id for each in found}
                 yield
         except UNANSWERED as error:
@@ -165,6 +193,20 @@ class Queue:
 async def open_queue(service: Service) -> AsyncIterator[Queue]:
     async with get_client() as client:
         yield Queue(service, client)
+
+
+async def _patiently(call: Callable[P, Awaitable[T]], *given: P.args, **named: P.kwargs) -> T:
+    """Ask again at once if a connection had gone stale, or if SQLite was busy: that is a 503."""
+    for pause in (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2):
+        try:
+            return await call(*given, **named)
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code != 503:
+                raise
+        except (httpx.ReadError, httpx.RemoteProtocolError):
+            pass
+        await asyncio.sleep(pause)
+    return await call(*given, **named)
 
 
 def _standing(run: FlowRun) -> Standing:

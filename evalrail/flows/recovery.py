@@ -9,7 +9,7 @@ from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.events.schemas.automations import AutomationCore
 from prefect.states import Crashed, Failed, Scheduled
 
-from evalrail.flows.queue import UNDER_WAY, flow_runs, tag_of
+from evalrail.flows.queue import REFUSED, UNDER_WAY, flow_runs, tag_of
 from evalrail.schemas.service import RETRIED
 from evalrail.stages.notifying import Notice, tell
 from evalrail.suite.service import Service
@@ -56,7 +56,7 @@ class Recovery:
 
     def watch_heartbeats(self) -> None:
         """Have Prefect mark a run as crashed when the machine of its worker goes silent."""
-        ends = ("Completed", "Failed", "Cancelled", "Crashed", "heartbeat")
+        ends = ("Completed", "Failed", "Cancelled", "Crashed", "Skipped", REFUSED, "heartbeat")
         tag = tag_of(self._service)
         automation = AutomationCore.model_validate(
             {

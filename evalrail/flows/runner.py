@@ -60,7 +60,8 @@ async def _poll(runner: Runner) -> None:
     async with runner:
         while not stopping.is_set():
             try:
-                await runner._get_and_submit_flow_runs()
+                if runner.has_slots_available():
+                    await runner._get_and_submit_flow_runs()
             except UNANSWERED as error:
                 _log.warning("Prefect's server did not answer (%s).", type(error).__name__)
                 await asyncio.sleep(5 * POLL)

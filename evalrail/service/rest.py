@@ -104,11 +104,8 @@ async def start_rescoring(asked: RescoringRequest, here: Here, response: Respons
     if asked.runs and asked.since:
         raise InputError("Give runs or since, not both.")
     store, name = here.service.opened, f"rescoring-{new_run_id()}"
-    runs = await asyncio.to_thread(
-        lambda: (
-            list(map(store.runs.identify, asked.runs)) or runs_of(store, asked.suite, asked.since)
-        )
-    )
+    runs = await asyncio.to_thread(lambda: list(map(store.runs.identify, asked.runs)))
+    runs = runs or await asyncio.to_thread(runs_of, store, asked.suite, asked.since)
     parameters = {"suite": asked.suite, "runs": runs}
     await here.queue.submit(RESCORINGS, [Order(name, parameters)])
     response.headers["Location"] = f"/api/rescorings/{name}"

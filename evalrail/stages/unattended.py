@@ -1,5 +1,6 @@
 """The suite that the service runs, for a schedule, a release or a request."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -54,6 +55,20 @@ def pin_if_first(service: Service, job: Job, summary: Summary) -> bool:
     return True
 
 
+@contextmanager
+def _environment_kept() -> Iterator[None]:
+    """Every flow inherits it, so nothing may stay that a suite's `.env` or code has put there."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        use_dotenv(None)
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@_environment_kept()
 def check_service(service: Service) -> dict[str, list[str]]:
     """Find now what would fail at night. Return the names of each suite's own models."""
     # First, so that no suite's .env can lend the store its keys.
@@ -77,7 +92,6 @@ def check_service(service: Service) -> dict[str, list[str]]:
                 _check_models(service, regression_suite(service, name, trigger.baseline, model))
             if trigger.source == "watch" and not service.work_pool:
                 listing_for(service, trigger)
-    use_dotenv(None)
     return models
 
 

@@ -70,11 +70,15 @@ def test_a_budget_in_dollars_needs_a_price_for_the_model_yet_to_be_released(site
 
 
 def test_checking_leaves_no_dotenv_for_other_processes_to_inherit(site):
-    (site.suite("keyed") / ".env").write_text("ONLY_KEYED=1\n")
+    folder = site.suite("keyed", models=[{"python": "app.py:answer"}])
+    (folder / ".env").write_text("ONLY_KEYED=1\n")
+    (folder / "app.py").write_text(
+        "import os\nos.environ['BY_CODE'] = '1'\nanswer = lambda m, c: ''"
+    )
 
     create_app(Service.load(site.write(**nightly(suite="keyed"))), "token")
 
-    assert not {"ONLY_KEYED", "HOOK_SECRET"} & os.environ.keys()
+    assert not {"ONLY_KEYED", "BY_CODE", "HOOK_SECRET"} & os.environ.keys()
 
 
 def test_a_release_fills_only_the_name_and_revision_and_keeps_variables_unexpanded(site):
