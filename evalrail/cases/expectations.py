@@ -1,14 +1,12 @@
 """Running Great Expectations' checks, given by name, on a Polars frame."""
 
-import logging
 import re
-import threading
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
 
+from evalrail.cases.checker import ask
 from evalrail.cases.dataset import Dataset
 from evalrail.cases.names import field_names, find_field
 from evalrail.errors import InputError, suggest
@@ -17,9 +15,6 @@ from evalrail.schemas import case
 from evalrail.schemas.settings import as_list, as_text
 
 Check = dict[str, Any]
-
-# Great Expectations keeps one context for the whole process.
-_lock = threading.RLock()
 
 _COLUMN_KEYS = ("column", "column_A", "column_B", "column_list")
 _ON_NUMBERS = re.compile(
@@ -37,15 +32,6 @@ class Finding:
     warning: str | None = None
 
 
-def preload() -> None:
-    """Import Great Expectations, which takes seconds, at a moment when time is free."""
-    with _lock:
-        logging.getLogger("great_expectations").setLevel(logging.CRITICAL + 1)
-        warnings.filterwarnings("ignore", module="great_expectations")
-        warnings.filterwarnings("ignore", message=".*GX Core")
-        import great_expectations  # noqa: F401
-
-
 def as_written(dataset: Dataset | None) -> list[Check]:
     return [_sets_as_text(check) for check in dataset.expectations] if dataset else []
 
@@ -57,9 +43,9 @@ def title(check: Check) -> str:
 
 def passes(frame: pl.DataFrame, checks: list[Check]) -> list[bool]:
     results = _results(frame, checks, "BOOLEAN_ONLY")
-    if reason := next(filter(None, map(_raised, results)), None):
+    if reason := next(filter(None, (result["raised"] for result in results)), None):
         raise RuntimeError(f"Great Expectations could not check the cases: {reason}")
-    return [bool(result.success) for result in results]
+    return [result["success"] for result in results]
 
 
 def run(cases: pl.DataFrame, check: Check, setting: str) -> Finding:
@@ -74,18 +60,11 @@ def run(cases: pl.DataFrame, check: Check, setting: str) -> Finding:
         [result] = _results(frame, [_sets_as_text(check)], shape, f"{setting}: ")
     except InputError as error:
         return Finding([(-1, str(error))], 1)
-    if result.success:
+    if result["success"]:
         return Finding()
-    if reason := _raised(result):
+    if reason := result["raised"]:
         return Finding([(-1, f"{setting}: {title(check)} could not run: {reason}")], 1)
-    return _failure(result.result, check, setting, frame)
-
-
-def _raised(result: Any) -> str | None:
-    """Return the error that a check met. It is given for the whole check or for each metric."""
-    infos = [result.exception_info, *result.exception_info.values()]
-    reasons = (info.get("exception_message") for info in infos if hasattr(info, "get"))
-    return next(filter(None, reasons), None)
+    return _failure(result["result"], check, setting, frame)
 
 
 def _failure(result: dict[str, Any], check: Check, setting: str, frame: pl.DataFrame) -> Finding:
@@ -144,40 +123,11 @@ def _as_numbers(frame: pl.DataFrame, name: str) -> tuple[pl.DataFrame, Finding]:
     return frame, strays
 
 
-def _results(frame: pl.DataFrame, checks: list[Check], shape: Any, lead: str = "") -> list[Any]:
-    with _lock:
-        preload()
-        import great_expectations as gx
-        from great_expectations.data_context.types import base
-
-        # The default settings would make a folder for a documentation site.
-        config = base.DataContextConfig(
-            store_backend_defaults=base.InMemoryStoreBackendDefaults(),
-            progress_bars=base.ProgressBarsConfig(globally=False),
-            analytics_enabled=False,
-        )
-        context = gx.get_context(config, mode="ephemeral")
-        suite = gx.ExpectationSuite("cases", [_build(check, lead) for check in checks])
-        asset = context.data_sources.add_pandas("cases").add_dataframe_asset("cases")
-        whole = asset.add_batch_definition_whole_dataframe("all")
-        batch = whole.get_batch({"dataframe": frame.to_pandas()})
-        results = batch.validate(suite, result_format=shape).results
-    # Results come back grouped by column, not in the order given.
-    by_type = {r.expectation_config.type: r for r in results if r.expectation_config}
-    return [by_type[expectation.expectation_type] for expectation in suite.expectations]
-
-
-def _build(check: Check, lead: str) -> Any:
-    from great_expectations.expectations import registry
-
-    arguments = dict(check)
-    name = _snake(arguments.pop("type"))
-    known = registry.list_registered_expectation_implementations()
-    if name not in known:
-        raise InputError(f'{lead}there is no check "{name}". {suggest(name, known)}')
-    try:
-        return registry.get_expectation_impl(name)(**arguments)
-    except (ValueError, TypeError) as error:
-        wrong = error.errors() if hasattr(error, "errors") else []
-        said = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in wrong) or error
-        raise InputError(f"{lead}{name} cannot take these arguments ({said}).") from None
+def _results(frame: pl.DataFrame, checks: list[Check], shape: Any, lead: str = "") -> list[Check]:
+    results = ask(frame, [check | {"type": _snake(check["type"])} for check in checks], shape)
+    match results[0]:
+        case {"name": name, "known": known}:
+            raise InputError(f'{lead}there is no check "{name}". {suggest(name, known)}')
+        case {"name": name, "refused": said}:
+            raise InputError(f"{lead}{name} cannot take these arguments ({said}).")
+    return results

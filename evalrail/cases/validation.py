@@ -10,18 +10,19 @@ from typing import Any
 
 import polars as pl
 
-from evalrail.cases import expectations
+from evalrail.cases import checker, expectations
 from evalrail.cases.dataset import Cases, Dataset
-from evalrail.cases.expectations import Finding, preload
+from evalrail.cases.expectations import Finding
 from evalrail.errors import InputError
 from evalrail.files.problems import SHOWN, place, quoted, refuse, unit
 from evalrail.schemas.keys import digest
 from evalrail.schemas.run import Validation
 
-__all__ = ["preload", "validate", "validation_key"]
-
 # Raise this when a change here could change a result: it is part of the cache key.
 VERSION = 2
+
+# From this many cases, memory matters more than the seconds that a next validation would save.
+LARGE = 10_000
 
 _NOT_TEXT = r'"type":"(image|input_audio|file|video)'
 
@@ -104,6 +105,8 @@ def validate(cases: Cases, dataset: Dataset | None, lacking: pl.Series) -> Valid
         if finding.warning:
             warnings.append(finding.warning)
         problems.note(finding)
+    if frame.height >= LARGE:
+        checker.release()
     refuse([message for _, message in sorted(problems.found, key=lambda p: p[0])], problems.total)
     checks = [expectations.title(check) for check in (*built_in, *own)]
     return Validation(checks=checks, warnings=_duplicates(frame) + warnings)

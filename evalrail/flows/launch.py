@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from evalrail.cases.validation import preload
 from evalrail.flows.server import connected
 from evalrail.schemas.rescoring import Rescored
 from evalrail.schemas.summary import Summary
@@ -16,8 +15,6 @@ def launch_run(job: Job, options: RunOptions, dask: str | None) -> Summary:
     from evalrail.flows.evaluation import evaluate
     from evalrail.tasks.reference import referring_to
 
-    if job.plan and not job.plan.validator.stored:
-        preload()
     with referring_to(job) as ref, connected(), ExitStack() as stack:
         if dask:
             from evalrail.flows.cluster import on_cluster

@@ -3,6 +3,7 @@
 import polars as pl
 
 from evalrail.cases import Cases
+from evalrail.cases.checker import preload
 from evalrail.cases.validation import validate, validation_key
 from evalrail.schemas.run import Manifest, Validation
 from evalrail.stages.job import Job
@@ -32,6 +33,8 @@ class Validator:
         # What the scorers need is no part of the key, so that changing one validates nothing anew.
         skippable = not (job.fresh or self._lacking.count())
         self.stored = (passed or job.store.cases.validation(self._key)) if skippable else None
+        if not self.stored:
+            preload()
 
     def validate(self, remember: bool = True) -> Validation:
         """Raise InputError with every problem of the cases, or of the judge's criteria for them."""

@@ -121,7 +121,7 @@ def test_a_dry_run_writes_nothing_asks_nobody_and_never_loads_prefect(
     assert (contents(), provider.requests) == (before, [])
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "polars" in loaded
-    assert not loaded & {"prefect", "scipy.stats", "great_expectations", "litellm"}
+    assert not loaded & {"prefect", "scipy.stats", "litellm"}
     results = json.loads(out)
     # Case 9's verdict is stored, and case 8 is the same question in both runs.
     assert [[e["requests"] for e in result["estimates"]] for result in results] == [[], [1], []]

@@ -108,7 +108,7 @@ import sys
 from evalrail.cli.app import app
 for command in sys.argv[1:]:
     assert not app(command.split("|"), standalone_mode=False), command
-print(sorted({"prefect", "litellm", "great_expectations"} & set(sys.modules)))
+print(sorted({"prefect", "litellm"} & set(sys.modules)))
 """
 
 
