@@ -12,6 +12,7 @@ from evalrail.errors import InputError, NotFoundError, OrchestrationError
 from evalrail.files.problems import quoted
 from evalrail.flows.queue import RESCORINGS, RUNS, Order
 from evalrail.schemas.comparison import Comparison
+from evalrail.schemas.diagnosis import Diagnosis
 from evalrail.schemas.run import new_run_id
 from evalrail.schemas.service import Rescoring, RunStatus, Standing, Unstarted
 from evalrail.schemas.summary import Summary
@@ -62,6 +63,12 @@ def list_runs(
 ) -> list[Summary]:
     """The newest stored runs, of one suite or of all."""
     return reading.list_runs(suite, limit=limit, store=here.service.opened.location)
+
+
+@router.get("/runs/{run:path}/diagnosis")
+def get_diagnosis(run: Name, here: Here) -> list[Diagnosis]:
+    """Why each model's replies did not pass."""
+    return reading.load_run(run, store=here.service.opened.location).diagnosis()
 
 
 @router.get("/runs/{run:path}")
