@@ -29,7 +29,7 @@ _KEEP = re.compile(
             r"(?<![!-~])[!-/:-~]*+\d[!-~]*+(?: [A-Za-z]{1,3}(?![A-Za-z']))?",
             # Names in code, addresses, paths and formulas.
             r"(?<![!-~])[!-~]*?(?:[=(){}\[\]<>/\\_@#$%^*|+~]|[a-z][A-Z]|[A-Za-z]\.[A-Za-z])[!-~]*+",
-            rf"(?i:\b(?:{_NUMBER_WORDS})s?\b)|[\d零〇一二两三四五六七八九十百千万亿半]+",
+            rf"(?ai:\b(?:{_NUMBER_WORDS})s?\b)|[\d零〇一二两三四五六七八九十百千万亿半]+",
             # A letter by itself may be a variable or an option.
             r"(?<![A-Za-z'])[A-Zb-z](?![A-Za-z'])",
         ]

@@ -1,0 +1,45 @@
+"""Scripts for the stand-in provider, by which it acts as an agent."""
+
+import json
+
+from tests.provider import completion
+
+WEATHER = {
+    "name": "weather",
+    "parameters": {"type": "object", "properties": {"city": {"type": "string"}}},
+    "returns": {"sky": "clear"},
+}
+
+
+def calling(*calls, **more):
+    """A completion with these calls, each a name and its arguments. Text is sent as it is."""
+    listed = [
+        {
+            "id": f"call_{number}",
+            "type": "function",
+            "function": {
+                "name": name,
+                "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
+            },
+        }
+        for number, (name, arguments) in enumerate(calls)
+    ]
+    return completion(None, "tool_calls", tool_calls=listed, **more)
+
+
+def by_question(scripts):
+    """Answer each conversation with the next entry of its first question's script."""
+
+    def answer(request):
+        messages = request.body["messages"]
+        script = scripts[next(m["content"] for m in messages if m["role"] == "user")]
+        return script[min(sum(m["role"] == "assistant" for m in messages), len(script) - 1)]
+
+    return answer
+
+
+def reporting(request):
+    """Call `weather` for the city that is asked about, and then repeat the tool's result."""
+    if request.body["messages"][-1]["role"] == "tool":
+        return request.text
+    return calling(("weather", {"city": request.text}))
