@@ -7,12 +7,12 @@ from operator import or_
 from random import Random
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from evalrail.cases.prose import HAN, KEPT, UNSPACED, is_chinese, masked, rewritten
 from evalrail.errors import suggest
 from evalrail.models.spec import Endpoint
-from evalrail.schemas.settings import Settings, Text, Texts, as_list
+from evalrail.schemas.settings import Settings, Text, Texts, as_list, repeated
 
 Rate = Annotated[float, Field(gt=0, le=1)]
 Filled = Annotated[Text, Field(pattern=r"\S")]
@@ -205,17 +205,16 @@ def _read(given: Any) -> Any:
 
 
 def _distinct(kinds: list[Perturbation]) -> list[Perturbation]:
-    titles = [kind.title for kind in kinds]
-    for title in titles:
-        if titles.count(title) > 1:
-            raise ValueError(f'two are called "{title}". Give each a `name` of its own.')
+    if title := repeated([kind.title for kind in kinds]):
+        raise ValueError(f'two are called "{title}". Give each a `name` of its own.')
     return kinds
 
 
 Perturbations = Annotated[
     list[
         Annotated[
-            SerializeAsAny[Perturbation],
+            Perturbation,
+            PlainSerializer(lambda kind: kind.model_dump(mode="json", exclude_none=True)),
             BeforeValidator(
                 _read,
                 json_schema_input_type=Literal[*TYPES] | reduce(or_, _KINDS),

@@ -15,27 +15,27 @@ _NUMBER_WORDS = (
     "|triple|first|second|third|fourth|fifth|sixth|seventh|eighth|ninth|tenth"
 )
 _FENCED = r"(?s:```.*?(?:```|\Z))|`[^`\n]+`"
-_KEEP = re.compile(
-    "|".join(
-        [
-            _FENCED,
-            # Lines of code outside a fence.
-            r"^(?: {4}|\t|>>> |(?:def|class|import|SELECT|INSERT|UPDATE|DELETE) |from \S+ import ).*",
-            r"^.*(?:[{}]|\);)[ \t]*$",
-            # A quotation is what the question is about, as in: count the letters in "tomorrow".
-            r'"[^"\n]{0,200}"|“[^”\n]{0,200}”|「[^」\n]{0,200}」|(?<!\w)\'[^\'\n]{1,80}\'(?!\w)',
-            r"\$[^\s\d$][^$\n]{0,200}\$(?!\d)",
-            # A number with a short unit, since 5 mW is not 5 MW.
-            r"(?<![!-~])[!-/:-~]*+\d[!-~]*+(?: [A-Za-z]{1,3}(?![A-Za-z']))?",
-            # Names in code, addresses, paths and formulas.
-            r"(?<![!-~])[!-~]*?(?:[=(){}\[\]<>/\\_@#$%^*|+~]|[a-z][A-Z]|[A-Za-z]\.[A-Za-z])[!-~]*+",
-            rf"(?ai:\b(?:{_NUMBER_WORDS})s?\b)|[\d零〇一二两三四五六七八九十百千万亿半]+",
-            # A letter by itself may be a variable or an option.
-            r"(?<![A-Za-z'])[A-Zb-z](?![A-Za-z'])",
-        ]
-    ),
-    re.MULTILINE,
+_STAYS = "|".join(
+    [
+        _FENCED,
+        # Lines of code outside a fence.
+        r"^(?: {4}|\t|>>> |from \S+ import ).*",
+        r"^(?:def|class|import|SELECT|INSERT|UPDATE|DELETE) .*",
+        r"^.*(?:[{}]|\);)[ \t]*$",
+        # A quotation is what the question is about, as in: count the letters in "tomorrow".
+        r'"[^"\n]{0,200}"|“[^”\n]{0,200}”|「[^」\n]{0,200}」|(?<!\w)\'[^\'\n]{1,80}\'(?!\w)',
+        r"\$[^\s\d$][^$\n]{0,200}\$(?!\d)",
+        # A number with a short unit, since 5 mW is not 5 MW.
+        r"(?<![!-~])[!-/:-~]*+\d[!-~]*+(?: [A-Za-z]{1,3}(?![A-Za-z']))?",
+        # Names in code, addresses, paths and formulas.
+        r"(?<![!-~])[!-~]*?(?:[=(){}\[\]<>/\\_@#$%^*|+~]|[a-z][A-Z]|[A-Za-z]\.[A-Za-z])[!-~]*+",
+        rf"(?ai:\b(?:{_NUMBER_WORDS})s?\b)|[\d零〇一二两三四五六七八九十百千万亿半]+",
+        # A letter by itself may be a variable or an option.
+        r"(?<![A-Za-z'])[A-Zb-z](?![A-Za-z'])",
+    ]
 )
+# Nothing starts inside a word or at a lone space, and passing over those saves most of the time.
+_KEEP = re.compile(rf"(?!(?<=[A-Za-z])[A-Za-z]|(?<=.) )(?:{_STAYS})", re.MULTILINE)
 
 
 def masked(text: str) -> str:

@@ -13,7 +13,7 @@ from evalrail.files.functions import Function
 from evalrail.schemas.calls import Arguments
 from evalrail.schemas.json_schema import validator
 from evalrail.schemas.keys import digest, to_json
-from evalrail.schemas.settings import Settings, Text, as_list
+from evalrail.schemas.settings import Settings, Text, as_list, repeated
 
 MAX_STEPS = 10
 MaxSteps = Annotated[int, Field(ge=1, le=1000)]
@@ -30,7 +30,7 @@ class Mock(Settings):
 
     @model_validator(mode="after")
     def _has_one_way(self) -> Self:
-        if len(self.model_fields_set & _WAYS) > 1:
+        if sum(getattr(self, way) is not None for way in _WAYS) > 1:
             raise ValueError("give only one of returns, fails and python.")
         return self
 
@@ -109,10 +109,8 @@ class Tool(Mock):
 
 
 def _distinct(tools: list[Tool]) -> list[Tool]:
-    names = [tool.name for tool in tools]
-    for name in names:
-        if names.count(name) > 1:
-            raise ValueError(f'two tools are named "{name}". Keep one.')
+    if name := repeated([tool.name for tool in tools]):
+        raise ValueError(f'two tools are named "{name}". Keep one.')
     return tools
 
 

@@ -1,5 +1,6 @@
 """The base of everything that a user writes in a suite."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -38,6 +39,11 @@ def as_text(value: Any) -> Any:
 
 def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def repeated(names: list[str]) -> str | None:
+    """Return the first name that is given twice."""
+    return next((name for name, times in Counter(names).items() if times > 1), None)
 
 
 def locate(value: Any) -> Any:

@@ -48,11 +48,11 @@ class Rules(Settings):
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
-        names = _named(self.scorers)
+        names = [*_named(self.scorers), *WHOLE_RUN]
         for name in self.weights:
-            if name not in (*names, *WHOLE_RUN):
+            if name not in names:
                 raise ValueError(
-                    f'weights: the suite has no scorer "{name}". {suggest(name, [*names, *WHOLE_RUN])}'
+                    f'weights: the suite has no scorer "{name}". {suggest(name, names)}'
                 )
         if self.weights and not any(self.weights.values()):
             raise ValueError("weights: they are all 0. Raise one.")

@@ -26,7 +26,7 @@ from evalrail.models.spec import Params
 from evalrail.models.tools import MAX_STEPS, MaxSteps, Tools
 from evalrail.schemas.keys import to_json
 from evalrail.schemas.reporting import Reporting
-from evalrail.schemas.settings import Text, as_list, explain
+from evalrail.schemas.settings import Text, as_list, explain, repeated
 from evalrail.scorers import Rules
 from evalrail.suite.document import Document, read_document
 from evalrail.suite.variables import expand, use_dotenv
@@ -121,10 +121,8 @@ class Suite(Grading):
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
-        names = [model.label for model in self.models]
-        for name in names:
-            if names.count(name) > 1:
-                raise ValueError(f'models: two are called "{name}". Give each a `name` of its own.')
+        if name := repeated([model.label for model in self.models]):
+            raise ValueError(f'models: two are called "{name}". Give each a `name` of its own.')
         return self
 
     @model_validator(mode="after")

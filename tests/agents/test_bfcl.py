@@ -1,7 +1,6 @@
-"""The Berkeley Function Calling Leaderboard's cases, with the expected calls that its team wrote."""
+"""The Berkeley Function Calling Leaderboard's cases, with its team's expected calls."""
 
 import json
-from collections import Counter
 
 import pytest
 

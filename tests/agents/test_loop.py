@@ -193,7 +193,8 @@ def test_own_systems_supply_their_trajectories(suite, provider, project):
         {"role": "assistant", "content": "clear"},
     ]
     (project / "app.py").write_text(
-        f"from evalrail import Reply\ndef answer(messages, case):\n    return Reply(trajectory={chat})"
+        "from evalrail import Reply\n"
+        f"def answer(messages, case):\n    return Reply(trajectory={chat})"
     )
     (project / "kept.jsonl").write_text(json.dumps({"id": "oslo", "trajectory": chat}))
     provider.on("/own", {"log": chat})
