@@ -95,8 +95,9 @@ def accept_cases(
 
     Either all are added or, with an InputError, none. Rows that it has already are passed over.
     """
-    pool = _pool(suite, overrides, store, None)
-    path = target_path(pool.dataset, Path(into).expanduser() if into else None)
+    loaded = load_suite(suite, overrides, ())
+    path = target_path(loaded.dataset, Path(into).expanduser() if into else None)
+    pool = _pool(loaded, (), store, None)
     answers = review.read(Path(file).expanduser(), pool)
     return accepting.accept(pool, Target(pool.dataset, path), answers, dry_run)
 

@@ -10,7 +10,7 @@ from evalrail.cases.selecting import filtered, sampled
 from evalrail.cases.sources import Part
 from evalrail.errors import InputError
 from evalrail.files.problems import listed, place, quoted, refuse
-from evalrail.files.source import Row
+from evalrail.files.source import Row, loosely
 from evalrail.growing.pool import Pool, earlier_turns
 from evalrail.growing.results import Accepted
 from evalrail.growing.review import Review
@@ -124,7 +124,7 @@ def _meaning(case: Case) -> dict[str, Any]:
     chats = (values.text(case[name]) for name in ("history", "messages"))
     same = set(CASES.polars) - {"messages", "metadata"}
     return {
-        **{name: values.text(value) for name, value in case.metadata.items()},
+        **{loosely(name): values.text(value) for name, value in case.metadata.items()},
         **{name: case[name] for name in same},
         "history": earlier_turns(*chats),
         "context": "\n\n".join(case.context or ()),

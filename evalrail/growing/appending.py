@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import secrets
 from collections.abc import Callable
 from itertools import islice
 from textwrap import indent
@@ -15,11 +16,12 @@ from evalrail.cases import values
 from evalrail.files.delimited import dialect_of, grid_of
 from evalrail.files.documents import wrapper_keys
 from evalrail.files.grid import TOP, column_names, find_header
-from evalrail.files.json_rows import row_starts
+from evalrail.files.json_rows import parse_json, row_starts
 from evalrail.files.problems import listed
 from evalrail.files.source import Row, Source
-from evalrail.files.yaml import parse_documents
-from evalrail.schemas.keys import to_json
+from evalrail.files.yaml import DataLoader, parse_documents
+from evalrail.schemas.case import written_json
+from evalrail.schemas.settings import Written
 
 
 class Table:
@@ -78,7 +80,7 @@ def _json(text: str, source: Source, rows: list[Row]) -> str:
     """Write the rows as the last one is written: on one line or indented, in a list or not."""
     if (start := max(row_starts(text, source), default=None)) is None:
         if empty := re.search(r"(?s).*\[(?=\s*\])", text):
-            items = ",\n".join(f"  {json.dumps(row, ensure_ascii=False)}" for row in rows)
+            items = ",\n".join(f"  {_as_json(row, ensure_ascii=False)}" for row in rows)
             return _at(text, empty.end(), f"\n{items}\n")
         start = end = len(text)
     else:
@@ -91,11 +93,18 @@ def _json(text: str, source: Source, rows: list[Row]) -> str:
         "separators": (",", ":") if re.match(r'\{"[^"]*":\S', last) else None,
         "ensure_ascii": _escapes(source) or (text.isascii() and "\\u" in text),
     }
-    written = [json.dumps(row, **style).replace("\n", f"\n{margin}") for row in rows]
+    written = [_as_json(row, **style).replace("\n", f"\n{margin}") for row in rows]
     if text[end:].lstrip().startswith("]"):
         gap = f"\n{margin}" if re.search("[\r\n]", before) else " "
         return _at(text, end, "".join(f",{gap}{row}" for row in written))
     return _after(text, len(text), "".join(f"{row}\n" for row in written))
+
+
+def _as_json(row: Row, **style: Any) -> str:
+    """Python's writer would print 1.10 as 1.1, so decimals go through it as marked text."""
+    mark = secrets.token_hex(16)
+    marked = json.loads(written_json(row), parse_float=lambda digits: mark + digits)
+    return re.sub(f'"{mark}([^"]+)"', r"\1", json.dumps(marked, **style))
 
 
 class _Dumper(yaml.SafeDumper):
@@ -105,16 +114,20 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_scalar(tag, value, style)
 
 
+_Dumper.add_representer(Written, lambda d, n: d.represent_scalar("tag:yaml.org,2002:float", n.text))
+
+
 def _yaml(text: str, source: Source, rows: list[Row]) -> str:
     def dumped(value: Any) -> str:
         options: dict[str, Any] = {"allow_unicode": not _escapes(source), "width": 2**30}
-        made = yaml.dump(json.loads(to_json(value)), Dumper=_Dumper, sort_keys=False, **options)
+        made = yaml.dump(
+            parse_json(written_json(value)), Dumper=_Dumper, sort_keys=False, **options
+        )
         return str(made).removesuffix("\n...\n").removesuffix("\n") + "\n"
 
     if not (documents := parse_documents(text, source.name)):
         return _after(text, len(text), dumped(rows))
-    # Only Python's own parser counts places in characters.
-    nodes = yaml.compose_all(text, yaml.BaseLoader)
+    nodes = yaml.compose_all(text, DataLoader)
     node = [node for node in nodes if not isinstance(node, yaml.ScalarNode)][-1]
     if isinstance(documents[-1], dict) and (len(documents) == 1 or source.under):
         for key in wrapper_keys(documents[-1], source):
@@ -122,7 +135,7 @@ def _yaml(text: str, source: Source, rows: list[Row]) -> str:
     if not isinstance(node, yaml.SequenceNode):
         return _after(text, len(text), "".join(f"---\n{dumped(row)}" for row in rows))
     if node.flow_style:
-        items = ", ".join(json.dumps(row, ensure_ascii=_escapes(source)) for row in rows)
+        items = ", ".join(_as_json(row, ensure_ascii=_escapes(source)) for row in rows)
         if node.value:
             return _at(text, node.value[-1].end_mark.index, f", {items}")
         return _at(text, node.end_mark.index - 1, items)

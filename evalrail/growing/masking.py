@@ -25,7 +25,7 @@ REGIONS = ("US", "GB", "CN")
 # `\b` finds no boundary beside a Chinese character, so these stand in for it.
 _START, _END = "(?<![A-Za-z0-9])", "(?![A-Za-z0-9])"
 _LETTER = r"0-9\p{Latin}\p{Cyrillic}\p{Greek}\p{M}"
-_LABEL_END = r"(?i:[ _-]?(?:number|num|no\.?|id)|号码?)?[\"']? *(?:is|是|为)? *[:=#]? *[\"']?"
+_LABEL_END = r"(?i:[ _-]?(?:number|num|no\.?|id)|号码?)?[\"']? *+(?:is|是|为)? *+[:=#]? *+[\"']?"
 _SECRET = (
     r"(?i:pass(?:word|wd|code|phrase)|pwd|secret|(?:api|access|secret)[ _-]?key|token|密[码钥])"
 )
@@ -37,7 +37,7 @@ _PATTERNS = {
         r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)",
         rf"{_START}(?:[sprw]k|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|gsk|xai|whsec)[-_]"
         r"(?=[\w-]{0,200}[0-9A-Z])(?a:[\w-]{16,})",
-        rf"{_START}(?a:A[KS]IA[A-Z0-9]{{16}}|AIza[\w-]{{35}}|eyJ[\w-]{{8,}}+\.[\w-]{{8,}}+\.[\w-]*)",
+        rf"{_START}(?a:A[KS]IA[A-Z0-9]{{16}}|AIza[\w-]{{35}}|eyJ[\w-]{{8,999}}+\.[\w-]{{8,}}+\.[\w-]*)",
         r"(?i:bearer |authorization: *basic )\K(?=[a-z]*+[A-Z0-9._-][\w.-])(?a:[\w.~+/=-]{12,})",
         r"://[^\s/:@]*+:\K[^\s/]{1,200}(?=@)",
         rf"{_SECRET}[\"']? *(?:[:=]|[是为]:?) *[\"']?\K{_WORD}{{4,}}",
@@ -65,11 +65,17 @@ _PATTERNS = {
 }
 _COMPILED = [(kind, regex.compile(p, regex.V1)) for kind, some in _PATTERNS.items() for p in some]
 _NUMBERS = regex.compile(r"\+?\(?[0-9](?:[-. ()]{0,3}[0-9]){6,}")
+# With the hour that follows it, a date can be a valid phone number.
+_DATE = regex.compile(
+    r"(?<![\d.-])(?:20\d\d([-.])[01]\d\1[0-3]\d|\d\d([-.])\d\d\2(?:20)\d\d)(?!\d)"
+)
 _DECIMAL = regex.compile(r"[0-9]+\.[0-9]+")
 _DIGITS = regex.compile("[0-9]+")
 _IBAN = regex.compile(rf"{_START}[A-Z]{{2}}[0-9]{{2}}(?: ?[A-Z0-9]){{11,30}}")
 # Escapes, as in JSON that was logged as text, and other ways to write digits, spaces and dashes.
-_UNUSUAL = regex.compile(r"\\u[0-9a-fA-F]{4}|\\[nrt]|[[\p{Nd}\p{Zs}\p{Pd}！-～]--[ -~]]", regex.V1)
+_UNUSUAL = regex.compile(
+    r"\\u[0-9a-fA-F]{4}|\\[nrt]|[[\p{Nd}\p{Zs}\p{Pd}！-～]--[ -~，；]]", regex.V1
+)
 
 
 class Masker:
@@ -132,8 +138,10 @@ class Masker:
             ends = range(len(found[0]), 14, -1)
             if end := next((end for end in ends if iban.is_valid(found[0][:end])), 0):
                 yield found.start(), found.start() + len(found[0][:end].rstrip()), "ID"
-        for found in _NUMBERS.finditer(text):
-            if not _DECIMAL.fullmatch(found[0]):
+        for found in _NUMBERS.finditer(_DATE.sub(_usual, text)):
+            # Each of 3.14159265358 and 20000-12600=7400 holds a valid phone number.
+            is_sum = "-" in found[0] and regex.match(" ?= ?[0-9$]", text, pos=found.end())
+            if not (is_sum or _DECIMAL.fullmatch(found[0])):
                 for start, end, kind in (*_cards(found[0]), *self._phones(found[0])):
                     yield found.start() + start, found.start() + end, kind
 
@@ -158,7 +166,7 @@ def _cards(text: str) -> Iterator[Span]:
 
 
 def _usual(found: regex.Match[str]) -> str:
-    """Return plain characters of the same length, so that places in the text stay the same."""
+    """Return a character's plain form, or line breaks in place of several, of the same length."""
     if len(letter := found[0]) > 1:
         return "\n" * len(letter)
     if letter.isdecimal():

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import polars as pl
 
@@ -80,13 +81,19 @@ def write(path: Path, pool: Pool, new: pl.DataFrame, origin: str, shown: Sequenc
         pl.Series("origin", [origin] * new.height, pl.String),
         "origin_detail",
     )
+    if path.suffix.lower() != ".csv":
+        # A review is read as if it had been through a CSV file, since it may have been.
+        guard = pl.col(pl.String).map_elements(
+            lambda t: t if unguarded(t) == t else f"'{t}", pl.String
+        )
+        sheet = sheet.with_columns(guard)
     check_free(path, pool)
     write_table(sheet, path)
 
 
 def read(path: Path, pool: Pool) -> Review:
     """Raise InputError with every row that has an answer and cannot become a case."""
-    known = [*USUAL, *ORIGIN, *_own(pool)]
+    known = [*USUAL, *_own(pool), *ORIGIN]
     try:
         rows = dict(read_rows(path, [*known, *_SHOWN]))
     except InputError as error:
@@ -99,7 +106,7 @@ def read(path: Path, pool: Pool) -> Review:
                 f'{path.name}: there is no column "{name}", only {listed(columns)}. '
                 "Keep the header that `evalrail cases` wrote."
             )
-    answered, problems, ignored = {}, [], {}
+    answered, problems, ignored = {}, [], dict[str, None]()
     for line, row in rows.items():
         try:
             cells = _filled(row, names)
@@ -134,14 +141,16 @@ def _cell(case: Case, name: str) -> str:
     if name == "context":
         return values.text(case.context[0] if len(case.context or ()) == 1 else case.context) or ""
     held = case if name in USUAL else case.metadata
-    return values.text(held.get(spelling(name, held))) or ""
+    return values.text(held.get(spelling(name, held) or name)) or ""
 
 
 def _filled(row: Row, names: dict[str, str]) -> Row:
     cells: Row = {}
     for column, value in row.items():
         if isinstance(value, str):
-            [value] = trimmed([unguarded(re.sub("\r\n?", "\n", value))])
+            # An answer is typed by a person, so an apostrophe that leads it is meant.
+            value = value if is_answer(names[column]) else unguarded(value)
+            [value] = trimmed([re.sub("\r\n?", "\n", value)])
         if not values.is_blank(value):
             if names[column] in cells:
                 raise ValueError(f"two columns are named {quoted(names[column])}. Rename one.")
@@ -171,14 +180,15 @@ def _case(cells: Row, known: list[str], pool: Pool) -> Row | None:
             raise ValueError(f"{quoted(name)} was cut to fit its cell. Write the review as .csv.")
     for name in case.keys() & {"context", *pool.metadata}:
         case[name] = _typed(case[name], [] if name == "context" else pool.example.get(name, ""))
-    return case
+    return {name: case[name] for name in known if name in case}
 
 
 def _typed(cell: Any, example: Any) -> Any:
     """Make a cell the number, truth value, list or mapping that the dataset has in its column."""
     if isinstance(cell, str) and not isinstance(example, str):
         with suppress(ValueError):
-            value = parse_json(cell.lower() if isinstance(example, bool) else cell)
-            if isinstance(value, list | dict) == isinstance(example, list | dict):
+            nested = isinstance(example, list | dict)
+            value = parse_json(cell if nested else normalize("NFKC", cell).lower())
+            if value is not None and isinstance(value, list | dict) == nested:
                 return value
     return cell

@@ -1,6 +1,7 @@
 """The file that accepted cases go into."""
 
 import codecs
+import glob
 import io
 import json
 import os
@@ -41,7 +42,7 @@ def target_path(dataset: Dataset, into: Path | None) -> Path:
         reason = (
             f"is read from git at {dataset.ref}. Name the working file with --into, and commit."
         )
-    elif not Path(path).is_file():
+    elif glob.has_magic(path) and not Path(path).is_file():
         reason = "is a glob. Name one of its files with --into."
     else:
         reason = ""
