@@ -88,7 +88,8 @@ def _diagnosis(
     column = pl.concat([telling["column"], slices["column"]]).first()
     kinds = slices.filter(pl.col("column").eq_missing(column)).sort("label")
     kinds = kinds.unique("case_id", keep="first").select("case_id", "label")
-    causes, clusters = [], []
+    causes: list[Cause] = []
+    clusters: list[Cluster] = []
     for some in failures.join(kinds, "case_id", "left", maintain_order="left").partition_by(
         "cause"
     ):

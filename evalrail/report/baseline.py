@@ -47,7 +47,8 @@ def _shift(run: StoredRun, scoring: Scoring, model: ModelSummary) -> Shift | Non
     for name in ("pinned", "previous"):
         with suppress(InputError, DamagedError):
             choice = baseline_of(run.store, name, run.manifest, model.name)
-            if (pairs := _pairs(run, scoring, model, choice)) is not None:
+            earlier = choice.run.started_at <= run.manifest.started_at
+            if earlier and (pairs := _pairs(run, scoring, model, choice)) is not None:
                 where = {"run_id": choice.run.run_id, "model": choice.model_for(model.name)}
                 change = Against.model_validate(dict(change_of(pairs)) | where)
                 return Shift(change, regressions(pairs)["case_id"])

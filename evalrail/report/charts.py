@@ -19,6 +19,8 @@ from evalrail.schemas.summary import ModelSummary
 # As many as the style sheet has colours for. Further models are grey.
 COLOURS = 6
 SIZES = {"wide": (1040, 300), "narrow": (380, 260)}
+# About how wide a letter of a label is.
+LETTER = 6.5
 
 Place = Callable[[float, float], tuple[float, float]]
 
@@ -72,10 +74,11 @@ def cost_chart(models: Sequence[ModelSummary], colours: Sequence[str]) -> Markup
     return _chart("The pass rate against cost", _Rates(points, colours, [], False), scale, axis)
 
 
-def sparkline(trend: Trend) -> Markup:
-    """The most often run model's trend, with no axes."""
-    name = palette([], trend)[0]
+def sparkline(trend: Trend, name: str) -> Markup:
+    """One model's trend, with no axes."""
     models = [m for run in trend.runs for m in run.models if m.name == name and m.interval]
+    if len(models) < 2:
+        return Markup()
     points = [Point(x, model, "") for x, model in enumerate(models)]
     shape = _Rates(points, [name], [], joined=True)
     scales = _Exact(-0.5, len(points) - 0.5), _Exact(*shape.bounds())
@@ -155,10 +158,12 @@ class _Rates(leather.Shape):  # type: ignore[misc]
         for name in reversed(dict.fromkeys(point.model.name for point in self.points)):
             colour = self.colours.index(name) if name in self.colours else "other"
             group = SubElement(root, "g", {"class": f"series s{colour}"})
-            self._draw(group, [p for p in self.points if p.model.name == name], place, width)
+            self._draw(group, [p for p in self.points if p.model.name == name], place)
+        if not self.joined:
+            _name(SubElement(root, "g", {"class": "names"}), self.points, place, width)
         return root
 
-    def _draw(self, group: Element, points: list[Point], place: Place, width: float) -> None:
+    def _draw(self, group: Element, points: list[Point], place: Place) -> None:
         rates = [place(p.x, p.model.pass_rate or 0) for p in points]
         lows, highs = ([place(p.x, (p.model.interval or ())[n]) for p in points] for n in (0, 1))
         kind = "band" if len(points) > 1 else "whisker"
@@ -171,7 +176,16 @@ class _Rates(leather.Shape):  # type: ignore[misc]
             dot = SubElement(holder, "circle", cx=str(x), cy=str(y), r="4")
             rate = f"{pass_rate(model)} ({span(*model.interval or (None, None))})"
             SubElement(dot, "title").text = plain(f"{model.name}: {rate} {point.title}")
-            if not self.joined:
-                side = {"text-anchor": "end", "dx": "-10"} if x > width * 0.7 else {"dx": "10"}
-                label = SubElement(group, "text", side, x=str(x), y=str(y + 4))
-                label.text = plain(model.name, 28)
+
+
+def _name(group: Element, points: Sequence[Point], place: Place, width: float) -> None:
+    """Write each model's name beside its point, unless that would cover another name."""
+    taken: list[tuple[float, float, float]] = []
+    for point in points:
+        (x, y), name = place(point.x, point.model.pass_rate or 0), plain(point.model.name, 28)
+        size = LETTER * len(name)
+        left = x + 10 if x + 10 + size < width else x - 10 - size
+        if all(abs(y - at) > 14 or left > end or left + size < start for start, end, at in taken):
+            taken.append((left, left + size, y))
+            side = {"dx": "10"} if left > x else {"dx": "-10", "text-anchor": "end"}
+            SubElement(group, "text", side, x=str(x), y=str(y + 4)).text = name

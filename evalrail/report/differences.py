@@ -17,10 +17,10 @@ _TOKEN = re.compile(r"\d+(?:[.,]\d+)*|[^\W\u3040-\u9fff]+|\S")
 Marked = list[tuple[str, bool]]
 
 
-def marked(expected: Sequence[str], actual: str, asked: str = "") -> tuple[Marked, Marked]:
+def marked(expected: Sequence[str], actual: str, asked: str | None = None) -> tuple[Marked, Marked]:
     """Return the nearest expected answer and the reply, with the words that only one has marked.
 
-    A short answer is often given in a sentence, whose words from the question are no difference.
+    With the question that was `asked`, the sentence around a short answer is no difference.
     """
     actual = clipped(actual, LONGEST)
     if not expected:
@@ -32,12 +32,13 @@ def marked(expected: Sequence[str], actual: str, asked: str = "") -> tuple[Marke
     blocks = matcher.get_matching_blocks()
     kept = {block.a + n for block in blocks for n in range(block.size)}
     same = {block.b + n for block in blocks for n in range(block.size)}
-    if matcher.ratio() < RELATED and (anchor := max(blocks, key=lambda block: block.size)).size:
+    unrelated = asked is not None and matcher.ratio() < RELATED
+    if unrelated and (anchor := max(blocks, key=lambda block: block.size)).size:
         # The rest of the answer would have stood around the part of it that the reply has.
         start = anchor.b - anchor.a
         same |= set(range(len(said))) - set(range(start, start + len(_words(answer))))
-    elif matcher.ratio() < RELATED:
-        echoed = set(_words(clipped(asked, LONGEST)))
+    elif unrelated:
+        echoed = set(_words(clipped(asked or "", LONGEST)))
         same |= {n for n, word in enumerate(said) if word in echoed or not word[0].isalnum()}
         if len(said) - len(same) > max(8, 3 * len(_words(answer))):
             # Marking nearly all of a long reply would point at nothing.

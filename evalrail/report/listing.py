@@ -1,4 +1,4 @@
-"""Runs as lists show them: by their summaries alone, and by their progress while under way."""
+"""Lists of suites and runs, and the progress of the runs that are under way."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,8 +11,8 @@ import polars as pl
 from evalrail.analysis.results import StoredRun
 from evalrail.errors import DamagedError
 from evalrail.report.history import RUNS, Trend, past, trend_of
-from evalrail.report.verdict import Light, lights
-from evalrail.schemas.reporting import Reporting
+from evalrail.report.overview import Overview
+from evalrail.report.verdict import Light
 from evalrail.schemas.summary import Summary
 from evalrail.store import Store
 from evalrail.store.codec import side_by_side
@@ -45,13 +45,6 @@ class Progress:
         return datetime.now(UTC) - self.heard_at < SILENCE
 
 
-class Listed(StoredRun):
-    @property
-    def lights(self) -> list[Light]:
-        """Only a gate's baseline counts here, since finding another means reading scores."""
-        return lights(self.summary, self.scoring.report if self.scoring else Reporting())
-
-
 @dataclass(frozen=True)
 class SuiteState:
     """A suite's last graded run, with its worst model's verdict."""
@@ -61,13 +54,13 @@ class SuiteState:
     trend: Trend
 
 
-def listed(store: Store, run_ids: Iterable[str]) -> list[Listed]:
+def listed(store: Store, run_ids: Iterable[str]) -> list[StoredRun]:
     """A damaged run is passed over, so that it cannot take a whole list down."""
 
-    def read(run_id: str) -> Listed | None:
+    def read(run_id: str) -> StoredRun | None:
         with suppress(DamagedError):
-            run = store.runs.find(run_id)
-            return run and Listed(store, run, store.scorings.current(run_id))
+            if run := store.runs.find(run_id):
+                return StoredRun(store, run, store.scorings.current(run_id))
         return None
 
     return list(filter(None, side_by_side(read, run_ids)))
@@ -77,10 +70,10 @@ def under_way(runs: Sequence[StoredRun]) -> list[Progress]:
     return [found for run in runs if not run.scoring and (found := Progress.of(run)).live]
 
 
-def suite_states(store: Store, newest: Sequence[Listed]) -> Iterable[SuiteState]:
+def suite_states(store: Store, newest: Sequence[StoredRun]) -> Iterable[SuiteState]:
     """`newest` is the newest run of each suite."""
     for run in newest:
         scorings = past(store, run.summary.suite, min(RUNS, max(3, SHARED_RUNS // len(newest))))
         if not run.scoring and scorings:
             run = next(iter(listed(store, [scorings[-1].summary.run_id])), run)
-        yield SuiteState(run.summary, run.lights[0], trend_of(scorings))
+        yield SuiteState(run.summary, Overview(run).lights[0], trend_of(scorings))

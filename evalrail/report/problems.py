@@ -6,12 +6,14 @@ from typing import Any
 
 import polars as pl
 
+from evalrail.analysis.rates import PASSED
 from evalrail.analysis.results import StoredRun
 from evalrail.analysis.wording import chance, counted
 from evalrail.report.differences import Marked, marked
 from evalrail.report.figures import percent
 from evalrail.report.text import plain
 from evalrail.schemas.diagnosis import Cluster, Concentration, Diagnosis
+from evalrail.schemas.robustness import Robustness
 
 SHOWN = 3
 
@@ -31,15 +33,42 @@ class Problem:
 def problems(run: StoredRun, diagnosis: Sequence[Diagnosis]) -> Iterator[Problem]:
     clusters = [(of, cluster) for of in diagnosis for cluster in of.clusters]
     biggest = sorted(clusters, key=lambda found: -found[1].count)[:SHOWN]
-    rows = run.results_for([cluster.examples[0].case_id for _, cluster in biggest])
-    for of, cluster in biggest:
-        example = rows.filter(pl.col("model") == of.model, **dict(cluster.examples[0]))
-        result = example.row(0, named=True)
+    shown = [(of, cluster, cluster.examples[0]) for of, cluster in biggest]
+    # Where there is room, each of some assorted failures is a problem of its own.
+    shown += [(of, c, one) for of, c in biggest if c.like is None for one in c.examples[1:]]
+    rows = run.results_for([example.case_id for *_, example in shown[:SHOWN]])
+    for of, cluster, example in shown[:SHOWN]:
+        result = rows.filter(model=of.model, **dict(example)).row(0, named=True)
         next_step = next(cause.next_step for cause in of.causes if cause.name == cluster.cause)
         expected = result["expected"] or list(filter(None, [result["reference"]]))
         yield Problem(
             cluster, next_step, result, *marked(expected, said(result), result["input"] or "")
         )
+
+
+def broken(run: StoredRun) -> Iterator[tuple[str, str, Robustness, list[tuple[Result, Result]]]]:
+    """Yield each model and kind of variant that broke cases, with some originals and variants."""
+    found = [
+        (model.name, kind, drop)
+        for model in run.summary.models
+        for kind, drop in model.robustness.items()
+        if drop.regressed
+    ]
+    if not (ids := [case_id for *_, drop in found for case_id in drop.broke[:SHOWN]]):
+        return
+    originals = run.results_for(ids).filter(PASSED)
+    variants = run.variants(pl.col("variant_of").is_in(ids)).filter(~PASSED)
+    for model, kind, drop in found:
+        pairs = [
+            (
+                originals.filter(model=model, case_id=case_id).row(0, named=True),
+                variants.filter(model=model, variant_of=case_id, variant_kind=kind).row(
+                    0, named=True
+                ),
+            )
+            for case_id in drop.broke[:SHOWN]
+        ]
+        yield model, kind, drop, pairs
 
 
 def said(result: Result) -> str:

@@ -49,13 +49,11 @@ class Light:
         return f"{found}, {way} {points(change.difference)} from the baseline."
 
 
-def lights(
-    summary: Summary, bands: Reporting, changes: Mapping[str, Against] | None = None
-) -> list[Light]:
-    """Return each model's verdict, the worst first. With no `changes`, the gate's are used."""
+def lights(summary: Summary, bands: Reporting, changes: Mapping[str, Against]) -> list[Light]:
+    """Return each model's verdict, the worst first."""
     found = []
     for model in summary.models:
-        change = model.baseline if changes is None else changes.get(model.name)
+        change = changes.get(model.name)
         colour, why = max(_reasons(summary, model, change, bands), key=lambda r: _rank(r[0]))
         found.append(Light(model, change, colour, why))
     return sorted(found, key=lambda light: (-_rank(light.colour), light.model.pass_rate or 0))
@@ -89,8 +87,8 @@ def _reasons(
         yield _band(model.pass_rate_upper, bands)
     if change and change.p_value is not None and (colour := colour_of(change)) != "green":
         kind = "is significant" if colour == "red" else "could be chance"
-        # A gate that looked at this drop has the last word on whether it is too much.
-        colour = "amber" if model.baseline else colour
+        # A gate has the last word on what is red, as it has on the exit code.
+        colour = "amber" if gate else colour
         yield colour, f"The drop from run {change.run_id} {kind} ({chance(change.p_value)})."
 
 

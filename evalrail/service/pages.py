@@ -17,7 +17,7 @@ from evalrail.files.problems import quoted
 from evalrail.report.browsing import Filters
 from evalrail.report.history import trend_of
 from evalrail.report.html import render, report_page
-from evalrail.report.listing import Listed, Progress, listed, suite_states, under_way
+from evalrail.report.listing import Progress, listed, suite_states, under_way
 from evalrail.report.overview import Overview
 from evalrail.service.context import Here
 from evalrail.store import Store
@@ -100,7 +100,7 @@ def runs(request: Request, store: Opened, suite: str = "", page: PageNumber = 1)
 @router.get("/runs/{name:path}/scorings")
 def scorings(name: str, store: Opened) -> HTMLResponse:
     run = load_run(name.partition("@")[0], store=store.location)
-    each = [Listed(store, run.manifest, scoring) for scoring in reversed(run.scorings())]
+    each = [Run(store, run.manifest, scoring) for scoring in reversed(run.scorings())]
     return _page("scorings.html", run=run, scorings=each)
 
 
