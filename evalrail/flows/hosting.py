@@ -18,7 +18,7 @@ from evalrail.models.secrets import redact
 from evalrail.suite.service import Service
 
 # Someone is waiting for every answer, and Prefect's client pauses for seconds between attempts.
-_IMPATIENT = {"PREFECT_CLIENT_MAX_RETRIES": 0}
+IMPATIENT = {"PREFECT_CLIENT_MAX_RETRIES": 0}
 
 
 class Host:
@@ -48,7 +48,7 @@ class Host:
                 self.settings = {"PREFECT_API_URL": url}
             else:
                 stack.enter_context(self._own_server())
-            stack.enter_context(temporary_settings(self.settings | _IMPATIENT))  # type: ignore[arg-type]
+            stack.enter_context(temporary_settings(self.settings | IMPATIENT))  # type: ignore[arg-type]
             self._check_server()
             if self._service.suites:
                 stack.enter_context(_held(self._lock("serve"), "This config"))

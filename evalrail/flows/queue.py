@@ -197,7 +197,9 @@ async def open_queue(service: Service) -> AsyncIterator[Queue]:
 
 async def _patiently(call: Callable[P, Awaitable[T]], *given: P.args, **named: P.kwargs) -> T:
     """Ask again at once if a connection had gone stale, or if SQLite was busy: that is a 503."""
-    for pause in (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2):
+    pause = 0.001
+    # PATIENCE ends this.
+    while True:
         try:
             return await call(*given, **named)
         except httpx.HTTPStatusError as error:
@@ -205,8 +207,7 @@ async def _patiently(call: Callable[P, Awaitable[T]], *given: P.args, **named: P
                 raise
         except (httpx.ReadError, httpx.RemoteProtocolError):
             pass
-        await asyncio.sleep(pause)
-    return await call(*given, **named)
+        await asyncio.sleep(pause := min(2 * pause, 0.1))
 
 
 def _standing(run: FlowRun) -> Standing:

@@ -61,7 +61,7 @@ async def _poll(runner: Runner) -> None:
         while not stopping.is_set():
             try:
                 if runner.has_slots_available():
-                    await runner._get_and_submit_flow_runs()
+                    await runner._get_and_submit_flow_runs()  # type: ignore[no-untyped-call]
             except UNANSWERED as error:
                 _log.warning("Prefect's server did not answer (%s).", type(error).__name__)
                 await asyncio.sleep(5 * POLL)

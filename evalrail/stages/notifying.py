@@ -29,7 +29,7 @@ class Notice:
 
     @property
     def body(self) -> str:
-        return "\n".join(map(_inert, self.lines))
+        return "\n".join(map(_inert, self.lines)).strip()
 
     @property
     def text(self) -> str:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import chdir, suppress
 from functools import cached_property
 from pathlib import Path
@@ -100,15 +100,7 @@ class Service(Settings):
         return service
 
     @model_validator(mode="after")
-    def _names_fit(self) -> Self:
-        named = [(f"schedules[{n}]", each.suite) for n, each in enumerate(self.schedules)]
-        named += [
-            (f"triggers[{n}]", s) for n, each in enumerate(self.triggers) for s in each.suites
-        ]
-        for place, suite in named:
-            if suite not in self.suite_files:
-                hint = suggest(suite, self.suite_files) or "List its file under `suites`."
-                raise ValueError(f'{place}: no suite is called "{suite}". {hint}')
+    def _has_no_twins(self) -> Self:
         if len({trigger.name for trigger in self.triggers}) < len(self.triggers):
             raise ValueError("triggers: two have the same name. Rename one.")
         if len(set(self.schedules)) < len(self.schedules):
@@ -117,14 +109,11 @@ class Service(Settings):
 
     @cached_property
     def suite_files(self) -> dict[str, Path]:
-        """The suites by name. Loading them for it would run the code of all in one's process."""
+        """The suites by name. Raises InputError if one cannot be read."""
         files: dict[str, Path] = {}
         for path in map(suite_file, self.suites):
-            name = str(read_document(path).get("name") or default_name(path))
-            if "${" in name:
-                raise ValueError(f"suites: the name of {path.name} cannot come from a variable.")
-            if files.setdefault(name, path) != path:
-                raise ValueError(f'suites: two are called "{name}". Give each a `name` of its own.')
+            if files.setdefault(name := _name_in(path), path) != path:
+                raise InputError(f'Two suites are called "{name}". Give each a `name` of its own.')
         return files
 
     @cached_property
@@ -148,10 +137,12 @@ class Service(Settings):
         return f"{self.url.rstrip('/')}/runs/{run_id}" if self.url else f"evalrail show {run_id}"
 
     def suite_path(self, name: str) -> Path:
-        if name not in self.suite_files:
-            hint = suggest(name, self.suite_files) or "Its config lists none under `suites`."
-            raise NotFoundError(f"This service has no suite {quoted(name)}. {hint}")
-        return self.suite_files[name]
+        """A slip in one suite's file must not stop the others' runs, nor their alerts."""
+        for path in map(suite_file, self.suites):
+            with suppress(InputError):
+                if _name_in(path) == name:
+                    return path
+        raise no_suite(name, self.suite_files)
 
     def trigger(self, name: str) -> Trigger:
         if found := next((trigger for trigger in self.triggers if trigger.name == name), None):
@@ -187,6 +178,19 @@ class ServiceRef(BaseModel):
 
     def load(self) -> Service:
         return Service.load(self.config, self.store, self.url)
+
+
+def no_suite(name: str, known: Iterable[str]) -> NotFoundError:
+    hint = suggest(name, known) or "Its config lists none under `suites`."
+    return NotFoundError(f"This service has no suite {quoted(name)}. {hint}")
+
+
+def _name_in(suite: Path) -> str:
+    """Loading a suite for its name would run its code in the process of another."""
+    name = str(read_document(suite).get("name") or default_name(suite))
+    if "${" in name:
+        raise InputError(f"{suite.name}: a served suite's name cannot come from a variable.")
+    return name
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import evalrail
 from evalrail.flows.deployments import deploy
+from evalrail.flows.hosting import IMPATIENT
 from evalrail.flows.queue import flow_runs
 from evalrail.flows.recovery import Recovery
 from evalrail.service.app import create_app
@@ -48,7 +49,8 @@ def start(site):
             for deployment in ids:
                 stack.callback(prefect.delete_deployment, deployment)
             http = TestClient(create_app(service, TOKEN), follow_redirects=False)
-            return App(stack.enter_context(http), service, prefect, ids)
+            with temporary_settings(IMPATIENT):
+                return App(stack.enter_context(http), service, prefect, ids)
 
         yield start
 
@@ -204,7 +206,7 @@ def test_runs_are_listed_compared_and_reflected_in_health_and_metrics(site, star
     first = evalrail.run(site.folder / "qa", store=store)
     site.provider.on("m", lambda asked: "no" if asked.text.startswith(("3:", "4:")) else None)
     second = evalrail.run(site.folder / "qa", store=store)
-    app.post("/api/runs", suite="qa")
+    assert app.post("/api/runs", suite="qa").status_code == 202
 
     assert [run["run_id"] for run in app.get("/api/runs").json()] == [second.run_id, first.run_id]
     compared = app.get("/api/compare", baseline=first.run_id, candidate="qa/latest").json()
@@ -224,7 +226,7 @@ def test_runs_are_listed_compared_and_reflected_in_health_and_metrics(site, star
 
 def test_with_prefect_down_nothing_is_accepted(start):
     gone = f"http://127.0.0.1:{servers.free_port()}/api"
-    with temporary_settings({"PREFECT_API_URL": gone, "PREFECT_CLIENT_MAX_RETRIES": 0}):
+    with temporary_settings({"PREFECT_API_URL": gone}):
         app = start(deployed=False)
 
     assert app.http.post(**event("github")).status_code == 503

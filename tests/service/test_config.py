@@ -28,7 +28,7 @@ def nightly(**keys):
         (github(secret_env="UNSET_SECRET"), "UNSET_SECRET is not set"),
         (github(secret_env="s3cr3t-value!"), "not the secret itself"),
         (github(source="standard", secret_env="EVALRAIL_API_TOKEN"), "whsec_ and then base64"),
-        (github(suites=["qb"]), 'no suite is called "qb"'),
+        (github(suites=["qb"]), 'has no suite "qb"'),
         (github(model="{{ name }}"), "write the provider out"),
         (github(model="openai/{{ verison }}"), 'Did you mean "version"?'),
         (github(model={"model": "openai/m", "api_base": "http://{{ name }}"}), "never api_base"),

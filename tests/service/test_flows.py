@@ -70,6 +70,16 @@ def test_a_stopped_run_is_told_of_and_not_pinned(site):
     assert Service.load(site.config).opened.pins.current() == []
 
 
+def test_a_suite_that_was_broken_since_the_start_is_told_of_and_stops_no_other(site):
+    (site.suite("edited") / "suite.yaml").write_text("models: [unclosed")
+    config = site.write(suites=["edited", "qa"])
+
+    assert run(regression, config, "qa").is_completed()
+    assert run(regression, config, "edited").is_failed()
+
+    assert "suite.yaml, line" in site.told("edited: could not run")[0]["message"]
+
+
 def test_a_receiver_that_fails_harms_neither_the_run_nor_the_other_receivers(site):
     site.provider.on("/broken", lambda _: web.Response(status=500))
     urls = [site.receiver.replace("/notify", "/broken"), site.receiver]
