@@ -22,9 +22,9 @@ def export(run: Run, file: str | Path, view: str) -> int:
         raise InputError(f'There is no view "{view}". {suggest(view, VIEWS)}')
     added = _scorers(run) if "outcome" in chosen.columns else []
     added += _metadata(run) if "metadata" in chosen.columns else []
-    return write_table(
-        (chosen.read(piece).with_columns(added) for piece in chosen.pieces(run)), file
-    )
+    pieces = chosen.pieces(run)
+    frames = map(chosen.read, pieces) if pieces else [pl.DataFrame(schema=chosen.columns)]
+    return write_table((frame.with_columns(added) for frame in frames), file)
 
 
 def _scorers(run: Run) -> list[pl.Expr]:

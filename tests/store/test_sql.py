@@ -27,7 +27,7 @@ def test_the_views_hold_every_run_and_join_on_their_keys(store, two):
     ready = "SELECT suite, input, text, outcome FROM results WHERE outcome = 'fail' ORDER BY 2"
     failed = [("qa", "Question c1", "no", "fail"), ("qa", "Question c2", "=2+3", "fail")]
 
-    assert evalrail.sql(f"SELECT {counts}").row(0) == (2, 2, 5, 5, 5, 5)
+    assert evalrail.sql(f"SELECT {counts}").row(0) == (2, 2, 5, 5, 5, 5, 0)
     assert evalrail.sql(joined).rows() == evalrail.sql(ready).rows() == failed
 
 
@@ -152,4 +152,4 @@ def test_exports_to_parquet_and_json_lines_hold_replies_unchanged(two, project):
 def test_every_view_can_be_exported_in_every_format(two, ending):
     run = evalrail.load_run(two[0])
 
-    assert [run.export(f"out.{ending}", view) for view in VIEWS] == [1, 1, 3, 3, 3, 3]
+    assert [run.export(f"out.{ending}", view) for view in VIEWS] == [1, 1, 3, 3, 3, 3, 0]
