@@ -25,7 +25,10 @@ _SECRET_PARAM = re.compile(
     r"(?i)(^|[_-])(api_?key|secret|password|credentials?|(access|session|auth|ad|api)_?(key|token))"
     r"|^(key|token|authorization)$"
 )
-_SECRET_ON_THE_WIRE = re.compile("(?i)key|token|secret|auth|pass|sig|code|cookie|credential")
+# Only a name's end counts: X-Portkey-Provider and max_tokens change the reply.
+_SECRET_ON_THE_WIRE = re.compile(
+    "(?i)(key|token|secret|auth(orization)?|pass(word)?|sig(nature)?|^code|cookie|credentials?)$"
+)
 _SECRET_VARIABLE = re.compile("(?i)(KEY|TOKEN|SECRET|PASSWORD)$")
 _URL_USER = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _URL_QUERY = re.compile(r"(://[^?\s]+\?)\S+")

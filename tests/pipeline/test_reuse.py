@@ -37,6 +37,7 @@ def test_ten_new_cases_cost_ten_requests(provider, suite, store, client):
         {"params": {"reasoning_effort": "high", "allowed_openai_params": ["reasoning_effort"]}},
         {"api_base": "/other"},
         {"headers": {"X-Variant": "b"}},
+        {"headers": {"X-Portkey-Provider": "b"}},
         {"revision": "2"},
         {"prompt": {"system": "Be brief."}},
     ],
