@@ -29,10 +29,10 @@ class Collector:
         store, label = self.job.store, self.source.label
         store.replies.recover(self.log)
         missing = self.missing(requests.with_row_index("row"))
+        keys = [self._unindexed(requests.join(missing, PLANNED, "anti")["request_key"])]
         if complete := missing.is_empty():
             self.job.progress.advance(label, requests.height)
         else:
-            keys = [missing["request_key"].clear()]
             if self.reuse and (copies := self._copies(missing)).height:
                 store.replies.append(self.log, copies)
                 keys.append(copies["request_key"])
@@ -40,8 +40,8 @@ class Collector:
             self.job.progress.advance(label, requests.height - missing.height)
             keys += self._ask(missing, check) if missing.height else []
             store.replies.recover(self.log)
-            if self.source.paid:
-                store.reuse.add(self.source.key, pl.concat(keys), self.run_id, self.log)
+        if self.source.paid:
+            store.reuse.add(self.source.key, pl.concat(keys), self.run_id, self.log)
         if not self.job.interrupted:
             store.replies.compact(self.log)
         return complete
@@ -55,6 +55,13 @@ class Collector:
         rows = requests.join(tried, PLANNED, "left", maintain_order="left")
         rows = rows.filter(pl.col("answered").ne_missing(True))
         return rows.sort("answered", maintain_order=True).drop("answered")
+
+    def _unindexed(self, held: pl.Series) -> pl.Series:
+        """A process that was killed, or lost the store, saved replies that reuse cannot find."""
+        if held.is_empty() or not self.source.paid:
+            return held
+        indexed = self.job.store.reuse.find(self.source.key, held)["request_key"]
+        return held.filter(~held.is_in(indexed.implode()))
 
     def _ask(self, requests: pl.DataFrame, check: Check | None) -> list[pl.Series]:
         rows, keys = requests["row"], []

@@ -10,9 +10,10 @@ import polars as pl
 
 from evalrail.judge.verdict import Reasoned
 from evalrail.models.source import Source
+from evalrail.schemas.keys import digest
 from evalrail.schemas.run import Shard
 from evalrail.schemas.tables import PLANNED, Table
-from evalrail.stages.collect import Collector
+from evalrail.stages.collect import ANSWERED, Collector
 from evalrail.stages.job import Job
 from evalrail.store.replies import verdicts_log
 
@@ -38,7 +39,7 @@ class Hearing:
         Each keyword makes a column of `table` from a verdict. Where there is none they are null,
         and `error` says why. `judge_cost_usd` and `judge_reused` come with them.
         """
-        replies = self._ask(questions).with_columns(sent=True)
+        replies = self._ask(questions, self.judging).with_columns(sent=True)
         rows = questions.join(replies, "request_key", "left", maintain_order="left")
         said = rows.select("sent", "error", "text", "finish_reason", "graded").iter_rows()
         found = [self._verdict(*row) for row in said]
@@ -61,8 +62,8 @@ class Hearing:
         except ValueError as unreadable:
             return None, f"judge: {unreadable}"
 
-    def _ask(self, questions: pl.DataFrame) -> pl.DataFrame:
-        job, log = self.job, verdicts_log(self.shard, self.judging[:12])
+    def _ask(self, questions: pl.DataFrame, judging: str) -> pl.DataFrame:
+        job, log = self.job, verdicts_log(self.shard, judging[:12])
         collector = Collector(job, self.source, self.shard.run_id, log, reuse=not job.fresh)
 
         def collect(some: pl.DataFrame) -> None:
@@ -78,7 +79,13 @@ class Hearing:
         with _claimed(job, distinct["request_key"]) as mine:
             collect(distinct.filter(mine))
         collect(distinct.filter(~mine))
-        replies = job.store.replies.read(log, _COLUMNS)
+        stored = job.store.replies.read(log, [*PLANNED, *_COLUMNS])
+        replies = stored.select(_COLUMNS)
+        # A log has one place for each planned reply. If another process's reply has displaced the
+        # one that was judged there, its question goes to a further log.
+        unasked = distinct.join(stored, "request_key", "anti")
+        if (displaced := unasked.join(stored.filter(ANSWERED), PLANNED, "semi")).height:
+            replies = pl.concat([replies, self._ask(displaced, digest(judging))])
         return replies.sort(pl.col("error").is_not_null()).unique("request_key", keep="first")
 
 

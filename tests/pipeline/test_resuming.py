@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import shutil
 import signal
 from collections import Counter
 
@@ -241,3 +242,34 @@ def test_a_long_outage_of_the_store_loses_no_reply(provider, suite, outage, cli,
     assert "evalrail resume" in ended.err
     outage()
     assert evalrail.resume("latest").models[0].passed == len(provider.requests) == 20
+
+
+def test_replies_saved_before_a_kill_are_reused_once_the_run_is_resumed(provider, suite, spawn):
+    stall_after(provider, 10)
+    process = spawn("run", file := suite(right=20))
+    wait_until(lambda: len(provider.requests) == 20)
+    wait_until(lambda: evalrail.load_run().replies().height == 10)
+    process.kill()
+    process.wait()
+    provider.mend()
+    evalrail.resume("latest")
+
+    assert evalrail.run(file, reuse=True).models[0].reused == 20
+
+
+def test_a_reply_that_displaces_a_judged_one_is_judged_too(provider, suite, project):
+    provider.fail("m", 401)
+    evalrail.run(suite(wrong=1, judge=provider.endpoint()))
+    shutil.copytree(".evalrail", "other")
+    # Two resumes get different replies, and the earlier reply reaches the store last.
+    provider.on("m", "[[good]]")
+    evalrail.resume("latest", store="other", overrides={"judge": None})
+    provider.mend()
+    assert evalrail.resume("latest").models[0].outcomes.fail == 1
+    [part] = project.glob("other/runs/*/replies/*/*.parquet")
+    shutil.copy(part, ".evalrail" / part.relative_to(project / "other"))
+
+    summary = evalrail.resume("latest")
+
+    assert (summary.status, summary.models[0].passed) == ("complete", 1)
+    assert len(provider.asked("judge")) == 2
