@@ -3,12 +3,13 @@
 from typing import Any
 
 from evalrail.models.failure import Failure, Kind, gist
-from evalrail.schemas.reply import Reply
+from evalrail.schemas.reply import Reply, as_passage
 
 # Finish reasons of a reply that broke off. LiteLLM reports each of them as "stop".
 _BROKEN = {"error", "network_error", "abort", "insufficient_system_resource", "malformed_response"}
 # Other providers' words for the two finish reasons that change an outcome.
 _FINISH = {
+    **{word: word for word in ("length", "content_filter")},
     **dict.fromkeys(("max_tokens", "model_length", "model_context_window_exceeded"), "length"),
     **dict.fromkeys(("refusal", "sensitive", "safety", "content_filtered"), "content_filter"),
 }
@@ -53,8 +54,9 @@ def _text(content: Any) -> Any:
 
 def _extras(message: dict[str, Any]) -> dict[str, Any]:
     aside = message.get("provider_specific_fields") or _NOTHING
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
     return {
-        "reasoning": message.get("reasoning_content") or message.get("reasoning") or None,
+        "reasoning": as_passage(reasoning or None),
         "refusal": message.get("refusal") or aside.get("refusal") or None,
         "tool_calls": message.get("tool_calls"),
     }
@@ -63,9 +65,21 @@ def _extras(message: dict[str, Any]) -> dict[str, Any]:
 def _usage(usage: dict[str, Any]) -> dict[str, Any]:
     sent = usage.get("prompt_tokens_details") or _NOTHING
     made = usage.get("completion_tokens_details") or _NOTHING
+    given, written = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
+    cached = _count(sent.get("cached_tokens"))
+    if given is not None:
+        # Some leave cached tokens out of the input's count, and some reasoning out of the output's.
+        given += cached if cached and cached > given else 0
+        if (rest := (_count(usage.get("total_tokens")) or 0) - given) > (written or 0):
+            written = rest
     return {
-        "input_tokens": usage.get("prompt_tokens"),
-        "output_tokens": usage.get("completion_tokens"),
-        "cached_tokens": sent.get("cached_tokens"),
-        "reasoning_tokens": made.get("reasoning_tokens"),
+        "input_tokens": given,
+        "output_tokens": written,
+        "cached_tokens": cached,
+        "reasoning_tokens": _count(made.get("reasoning_tokens")),
     }
+
+
+def _count(tokens: Any) -> int | None:
+    """A count such as -1 is unknown, and no reason to pay for the reply again."""
+    return int(tokens) if tokens is not None and 0 <= float(tokens) < 2**31 else None

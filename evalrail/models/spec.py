@@ -1,5 +1,6 @@
 """A model as a suite declares it."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -39,6 +40,11 @@ def _url(url: str) -> str:
 def _params(params: dict[str, Any]) -> dict[str, Any]:
     for name in params.keys() & _NOT_PARAMS.keys():
         raise ValueError(f'"{name}" cannot be a param. {_NOT_PARAMS[name]}')
+    for name in ("extra_body", "extra_headers", "headers"):
+        if not isinstance(params.get(name), dict | None):
+            raise ValueError(f"{name} should be a mapping, as in {{name: value}}.")
+    if not isinstance(params.get("api_key"), str | None):
+        raise ValueError("api_key should be text. Put it in quotes.")
     return params
 
 
@@ -108,7 +114,8 @@ class Endpoint(Settings):
     @field_validator("api_key_env")
     @classmethod
     def _names_a_variable(cls, name: str | None) -> str | None:
-        if name is not None and not name.isidentifier():
+        # Some keys are valid names, and a name that is not set is shown in the error.
+        if name is not None and (not name.isidentifier() or re.search("[^_]{24}", name)):
             raise ValueError("this should be the name of a variable, not the key itself.")
         return name
 

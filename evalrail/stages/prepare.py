@@ -51,10 +51,23 @@ def _reopen(job: Job, run: Manifest) -> None:
                 f"Run {run.run_id} cannot be resumed with this suite: {difference}."
                 f"{changed if run.overrides else ''} Restore that, or start a new run."
             )
+    _keep_the_cap(job, run)
     Validator(job, frozen_cases(job, run), expectations=False).validate()
     job.fresh = run.fresh
     if job.suite.budget:
         job.spent = spent_on(job.store.replies.paid(run.run_id, SPEND_COLUMNS))
+
+
+def _keep_the_cap(job: Job, run: Manifest) -> None:
+    """A cap that was given with --set is in no file, so forgetting it would lift it."""
+    file = job.suite.file
+    then = [key for key in run.overrides if key.startswith("budget")]
+    now = any(o.startswith("budget") for o in file.overrides) if file else job.suite.budget
+    if then and run.settings.get("budget") and not now:
+        raise InputError(
+            f"Run {run.run_id} was started with --set for {', '.join(then)}. "
+            "Give its cap again, or lift it with --set budget=null."
+        )
 
 
 def _difference(job: Job, run: Manifest, then: ModelRecord) -> str | None:

@@ -6,7 +6,7 @@ import pytest
 
 import evalrail
 from evalrail.stages.progress import Progress
-from tests.provider import error
+from tests.provider import completion, error
 
 # At this price a reply costs $0.015.
 PRICE = {"input": 1000, "output": 1000}
@@ -108,3 +108,24 @@ def test_one_tokenizer_counts_for_every_model(suite):
     tokens = evalrail.load_run().with_common_tokens().models[0].tokens
 
     assert (tokens.input, tokens.output, tokens.common_input, tokens.common_output) == (10, 5, 4, 3)
+
+
+def test_a_cap_given_with_set_is_not_lifted_by_a_plain_resume(provider, suite, cli):
+    cli("run", suite(right=8), "--set", "budget.requests=5")
+
+    refused = cli("resume", "latest")
+
+    assert (refused.code, len(provider.requests)) == (2, 5)
+    assert "--set for budget.requests" in refused.err
+    assert cli("resume", "latest", "--set", "budget=null").code == 0
+
+
+def test_reasoning_that_only_the_total_shows_counts_against_the_cap(provider, suite, client):
+    reply = completion("yes")
+    reply["usage"]["total_tokens"] = 115
+    provider.on("m", reply)
+    models = [provider.model(client=client, params={"max_tokens": 128})]
+
+    evalrail.run(suite(right=30, models=models, budget={"tokens": 1000}))
+
+    assert 0 < 115 * len(provider.requests) <= 1000

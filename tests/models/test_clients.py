@@ -129,3 +129,33 @@ def test_a_spent_anthropic_balance_stops_the_model(provider, suite, monkeypatch)
 
     assert "credit is spent" in summary.stopped[0]
     assert len(provider.requests) <= 6
+
+
+def test_an_odd_detail_of_a_response_neither_loses_the_reply_nor_misprices_it(provider, suite):
+    cached = completion("yes")
+    cached["usage"]["prompt_tokens_details"] = {"cached_tokens": 100}
+    odd = [
+        cached,
+        completion("yes", usage=(-1, -1)),
+        completion("yes", reasoning={"summary": "Easy."}),
+        completion("yes", "LENGTH"),
+    ]
+    provider.on("m", lambda request: odd[int(request.text[5])])
+    price = {"input": 2e6, "output": 3e6, "cached_input": 1e6}
+
+    evalrail.run(suite(right=4, models=[provider.model(price=price)]))
+
+    results = evalrail.load_run().results()
+    assert results["outcome"].to_list() == ["pass", "pass", "pass", "truncated"]
+    assert results["cost_usd"].to_list() == [135, None, 35, 35]
+    assert len(provider.requests) == 4
+
+
+@pytest.mark.parametrize(
+    "params", [{"extra_body": '{"top_k": 2}'}, {"extra_headers": "X-A: b"}, {"api_key": 1234}]
+)
+def test_a_param_of_the_wrong_kind_is_bad_input(provider, suite, cli, params):
+    ended = cli("run", suite(right=1, params=params))
+
+    assert (ended.code, provider.requests) == (2, [])
+    assert f"params: {next(iter(params))} should be" in ended.err

@@ -76,3 +76,13 @@ def test_variables_are_stored_unexpanded_beside_the_resolved_model(provider, sui
     run = evalrail.load_run().manifest
     assert run.settings["models"][0]["model"] == "openai/${WHICH}"
     assert (run.models[0].model, run.models[0].params) == ("openai/m", {"max_tokens": 12})
+
+
+def test_a_key_given_in_place_of_its_variable_is_not_shown(provider, suite, cli, monkeypatch):
+    monkeypatch.setenv("GROQ", key := "gsk_" + "aB3" * 17)
+
+    ended = cli("run", suite(right=1, models=[provider.model(api_key_env="${GROQ}")]))
+
+    assert ended.code == 2
+    assert "not the key itself" in ended.err
+    assert key not in ended.err
