@@ -44,5 +44,9 @@ class PythonModel(Source):
         if result is None:
             raise Failure(Kind.REJECTED, f"{self._function} returned None, not text or a Reply")
         own = isinstance(result, Reply)
-        reply = completed(result.model_copy(deep=True)) if own else reply_from({"text": result})
+        try:
+            reply = completed(result.model_copy(deep=True)) if own else reply_from({"text": result})
+        except ValueError:
+            message = f"{self._function} returned a {type(result).__name__}, not text or a Reply"
+            raise Failure(Kind.REJECTED, message) from None
         return Exchange(reply, to_json(reply.model_dump(exclude_none=True)))

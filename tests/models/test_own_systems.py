@@ -27,6 +27,9 @@ def broken(messages, case):
         raise KeyError("index")
     return None if case["id"] == "c2" else "yes"
 
+def streams(messages, case):
+    yield "yes"
+
 def shout(text):
     return text.upper()
 """
@@ -174,3 +177,10 @@ def test_a_wrong_file_of_recorded_replies_is_bad_input(suite, project, rows, mes
 
     with pytest.raises(evalrail.EvalrailError, match=message):
         evalrail.run(suite(right=1, models=[{"recorded": "old.jsonl"}]))
+
+
+def test_a_function_that_returns_something_else_than_text_gives_an_error(suite):
+    evalrail.run(suite(right=1, models=[{"python": "app.py:streams"}]))
+
+    [error] = evalrail.load_run().results()["error"]
+    assert error == "app.py:streams returned a generator, not text or a Reply"
