@@ -54,7 +54,7 @@ def demo(store: options.Store = None, as_json: options.Json = False) -> None:
 
 
 def init(
-    folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to put it.")] = Path(),
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to put it.")] = Path(),
     as_json: options.Json = False,
 ) -> None:
     """Write a starter suite to edit."""

@@ -50,7 +50,7 @@ class Embeddings(Chat):
 
         started = perf_counter()
         try:
-            answer = await aembedding(**orjson.loads(body) | self._client._fixed)
+            answer = await aembedding(**orjson.loads(body) | self._client.fixed)
         except Exception as error:
             raise failure_from(error) from None
         try:

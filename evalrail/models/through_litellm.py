@@ -48,7 +48,7 @@ class ThroughLiteLLM:
         ):
             raise InputError(f"{label}: give the server's address as api_base.")
         fixed = credentials | {"api_base": endpoint.api_base, "extra_headers": headers}
-        self._fixed = {name: value for name, value in fixed.items() if value} | {
+        self.fixed = {name: value for name, value in fixed.items() if value} | {
             "model": model,
             # One retry loop is ours, and so is the timeout: LiteLLM's own comes later.
             "num_retries": 0,
@@ -65,7 +65,7 @@ class ThroughLiteLLM:
                 await asyncio.sleep(0)
         started = perf_counter()
         try:
-            answer = await litellm.acompletion(**orjson.loads(body) | self._fixed)
+            answer = await litellm.acompletion(**orjson.loads(body) | self.fixed)
         except Exception as error:
             raise failure_from(error) from None
         latency = perf_counter() - started
