@@ -23,7 +23,11 @@ jobs:
       - uses: actions/setup-python@v5
         with: {python-version: "3.11"}
       - run: pip install "$EVALRAIL_PACKAGE"
-      - run: evalrail run evals/suite.yaml --tag "ci:$GITHUB_SHA"
+      # The report goes to the job's summary, and the step still ends with the run's exit code.
+      - run: |
+          evalrail run evals/suite.yaml --tag "ci:$GITHUB_SHA" --json > run.json || code=$?
+          if id=$(jq -er .run_id run.json); then evalrail report "$id" -o report.md; fi
+          exit "${code:-0}"
         env:
           EVALRAIL_STORE: ${{ vars.EVALRAIL_STORE }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}

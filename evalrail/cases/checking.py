@@ -62,7 +62,7 @@ def serve() -> None:
 
     gc.freeze()
     gc.enable()
-    while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr]
         try:
             answer = check(*pickle.load(sys.stdin.buffer))
         except Exception as error:
