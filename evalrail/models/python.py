@@ -22,7 +22,9 @@ class PythonModel(Source):
         self._function = function
 
     def identity(self) -> Any:
-        return self._function.source
+        function = self._function
+        # Closures and bound methods share their source, so only the name tells them apart.
+        return function.source if function.in_file else [function.source, self.label]
 
     def reads(self) -> None:
         return None

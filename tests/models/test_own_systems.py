@@ -184,3 +184,16 @@ def test_a_function_that_returns_something_else_than_text_gives_an_error(suite):
 
     [error] = evalrail.load_run().results()["error"]
     assert error == "app.py:streams returned a generator, not text or a Reply"
+
+
+def test_two_closures_of_one_function_do_not_reuse_each_others_replies(project):
+    def saying(word):
+        return lambda messages, case: word
+
+    models = [{"name": word, "python": saying(word)} for word in ("yes", "no")]
+    suite = evalrail.Suite(dataset=[CASE], models=models, scorers=["exact"])
+    evalrail.run(suite)
+
+    summary = evalrail.run(suite, reuse=True)
+
+    assert [(model.reused, model.passed) for model in summary.models] == [(1, 1), (1, 0)]
