@@ -54,7 +54,8 @@ def from_status(status: int, body: str, headers: Mapping[str, str]) -> Failure:
         kind, cause = Kind.FATAL, "the model or the address is unknown"
     elif status < 400 or status == 405:
         kind, cause = Kind.FATAL, "the address is not one that answers requests"
-    elif status in (429, 529):
+    # OpenAI says this, with 429, of a request that alone is past the limit of tokens a minute.
+    elif status in (429, 529) and "Request too large" not in body:
         kind, cause = Kind.THROTTLED, "too many requests"
     elif status >= 500 or status in (408, 409, 425):
         kind, cause = Kind.TRANSIENT, "the provider failed"

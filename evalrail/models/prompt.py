@@ -32,7 +32,7 @@ class Prompt(Settings):
             if (file := given.pop(f"{role}_file", None)) is not None:
                 if given.get(role) is not None:
                     raise ValueError(f"give {role} or {role}_file, not both.")
-                given[role] = read_text(locate(file))
+                given[role] = read_text(locate(file if isinstance(file, str) else str(file)))
         return given
 
     @property

@@ -179,3 +179,12 @@ def test_a_redirect_is_not_followed_with_the_key(provider, suite):
 
     assert {request.path for request in provider.requests} == {"/v1/chat/completions"}
     assert "HTTP 307" in summary.stopped[0]
+
+
+def test_a_request_too_large_for_the_rate_limit_is_one_error_and_stops_nothing(provider, suite):
+    said = "Request too large for m on tokens per min (TPM): Limit 30000, Requested 50000."
+    provider.on("m", lambda request: error(429, said) if request.text[5] == "5" else None)
+
+    summary = evalrail.run(suite(right=8, models=[provider.model(patience=1)]))
+
+    assert (summary.models[0].passed, summary.stopped, len(provider.requests)) == (7, [], 8)

@@ -66,3 +66,7 @@ def test_the_user_template_rewrites_only_the_last_turn_of_a_chat():
 def test_a_name_that_the_case_lacks_is_an_error_with_a_suggestion():
     with pytest.raises(EvalrailError, match=r'Case "q": .*"topik".*Did you mean "topic"'):
         messages({"input": "x", "topic": "tax"}, user="{{ input }} {{ topik }}")
+
+
+def test_a_prompt_file_that_is_a_number_is_bad_input(suite, cli):
+    assert cli("check", suite(right=1), "--set", "prompt.system_file=3").code == 2
