@@ -6,10 +6,12 @@ import polars as pl
 
 from evalrail.errors import DamagedError
 from evalrail.models.asker import Check
+from evalrail.models.budget import SPEND_COLUMNS
 from evalrail.models.source import Source
 from evalrail.schemas.tables import PLANNED, REPLIES
 from evalrail.stages.job import Job
 from evalrail.store import Store
+from evalrail.store.replies import superseded_log
 
 ANSWERED = pl.col("error").is_null()
 
@@ -70,6 +72,9 @@ class Collector:
             self.job.store.replies.append(
                 self.log, replies.with_columns(run_id=pl.lit(self.run_id))
             )
+            if (payer := self.job.payer) and payer != self.run_id:
+                receipts = replies.select(*PLANNED, "request_key", "finished_at", *SPEND_COLUMNS)
+                self.job.store.replies.append(superseded_log(payer), receipts)
             cost = float(replies["cost_usd"].sum()) if replies["cost_usd"].count() else None
             self.job.progress.advance(self.source.label, replies.height, cost)
             keys.append(replies["request_key"].filter(replies["error"].is_null()))

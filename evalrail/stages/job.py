@@ -32,6 +32,8 @@ class Job:
         self.fresh: str | None = None
         # What the run had spent before this process began, and how many processes share the rest.
         self.spent, self.workers = Spend(), 1
+        # The run whose budget this is. It also pays for grading its baseline.
+        self.payer: str | None = None
         self.interrupted = False
         self.on_interrupt: Callable[[], object] = lambda: None
         # The cases of a new run, held only until the first stage has stored them.

@@ -20,6 +20,7 @@ from evalrail.suite import Suite
 
 def prepare(job: Job, suite: Suite, options: RunOptions, run_id: str) -> None:
     """Plan a run, or take it up again if the store has it. Raises InputError or StoreError."""
+    job.payer = run_id
     if run := job.store.runs.find(run_id):
         _reopen(job, run)
     else:

@@ -3,7 +3,7 @@
 runs/RUN/replies/SHARD/NAME.parquet             the models' replies
 runs/RUN/verdicts/SHARD/JUDGING/NAME.parquet    the judge's replies
 runs/RUN/paraphrases/KEY/NAME.parquet           the rewordings behind a run's variants
-runs/RUN/superseded/NAME.parquet                rows that lost to a better one at compaction
+runs/RUN/superseded/NAME.parquet                rows that lost at compaction, and a baseline's costs
 """
 
 import os
@@ -35,6 +35,11 @@ def verdicts_log(shard: Shard, judging: str) -> str:
 
 def paraphrases_log(run_id: str, key: str) -> str:
     return f"runs/{run_id}/paraphrases/{key}/"
+
+
+def superseded_log(run_id: str) -> str:
+    """Rows that are kept only for what they cost."""
+    return f"runs/{run_id}/superseded/"
 
 
 class ReplyFiles:
@@ -90,8 +95,7 @@ class ReplyFiles:
         files, rows = self._read_all(log, None)
         best, rest = _ranked(rows)
         if rest.height:
-            run = "/".join(log.split("/")[:2])
-            self.write(f"{run}/superseded/", rest)
+            self.write(superseded_log(log.split("/")[1]), rest)
         self.write(log, best)
         # Readers cope with leftover parts, so credentials that cannot delete still work.
         with suppress(StoreError):

@@ -129,3 +129,15 @@ def test_reasoning_that_only_the_total_shows_counts_against_the_cap(provider, su
     evalrail.run(suite(right=30, models=models, budget={"tokens": 1000}))
 
     assert 0 < 115 * len(provider.requests) <= 1000
+
+
+def test_what_the_judge_was_paid_to_grade_a_baseline_carries_across_resumes(provider, suite):
+    evalrail.pin(evalrail.run(suite(wrong=6)).run_id)
+    provider.on("m", "yes")
+    provider.requests.clear()
+    keys = {"judge": provider.endpoint(), "gate": {"baseline": "pinned"}}
+    evalrail.run(suite(wrong=6, budget={"requests": 8}, **keys))
+
+    evalrail.resume("latest")
+
+    assert (len(provider.asked("m")), len(provider.asked("judge"))) == (6, 2)
