@@ -28,8 +28,10 @@ INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) -c c
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) .
+	$(BIN)/python -m compileall -q evalrail
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) '.[dev]'
+	$(BIN)/python -m compileall -q evalrail
 	touch $@

@@ -1,5 +1,6 @@
 """What the benchmarks share: servers, generated cases, and timing a whole command."""
 
+import compileall
 import json
 import os
 import random
@@ -24,6 +25,9 @@ OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
 }
+
+# An installed package has its bytecode, as the peers do. A checkout may not.
+compileall.compile_dir(Path(__file__).parent.parent / "evalrail", quiet=1)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ _WIDE = {chr(ord(c) + 0xFEE0): c for c in string.ascii_letters + string.digits +
 _KANA = "\uff66-\uff9f"
 _CASELESS = {"ß": "ss", "ς": "σ", "i\u0307": "i", "ﬁ": "fi", "ﬂ": "fl"}
 _PLAIN = {"‘": "'", "’": "'", "“": '"', "”": '"', "\u2212": "-", OPEN: "\ufffd", CLOSE: "\ufffd"}
+_SPACES = bytes.maketrans(b"\t\n\v\f\r", b"     ")
 _PUNCTUATION = string.punctuation.encode()
 
 
@@ -37,15 +38,18 @@ def narrow(texts: pl.Series) -> pl.Series:
 
 def fold(texts: pl.Series, case_sensitive: bool = False) -> pl.Series:
     """Remove the differences that a reader would not count: spacing, encoding and letter case."""
+    texts = _fold_letters(texts, case_sensitive).str.replace_all("\n", " ", literal=True)
+    return mend(texts, r"  |[\t-\r]", _single_spaced).str.strip_chars(" ")
 
+
+def _fold_letters(texts: pl.Series, case_sensitive: bool) -> pl.Series:
     def unicode(some: pl.Series) -> pl.Series:
         some = mend(narrow(some), f"[{_KANA}]", lambda kana: kana.str.normalize("NFKC"))
         some = mend(some, "[\\p{M}\u1100-\u11ff\u2126\u212b\uf900-\ufaff]", _composed)
         return _single_spaced(some if case_sensitive else some.str.replace_many(_CASELESS))
 
     texts = texts if case_sensitive else texts.str.to_lowercase()
-    texts = mend(texts, beyond_ascii(texts), unicode).str.replace_all("\n", " ", literal=True)
-    return mend(texts, r"  |[\t-\r]", _single_spaced).str.strip_chars(" ")
+    return mend(texts, beyond_ascii(texts), unicode)
 
 
 def _single_spaced(texts: pl.Series) -> pl.Series:
@@ -63,8 +67,9 @@ def squad(texts: pl.Series, case_sensitive: bool = False) -> pl.Series:
         return some.str.replace_all(r"\p{P}+", "").str.replace_all(f"[{UNSPACED}]", " $0 ")
 
     # Deleting bytes from the whole column at once is several times faster than a pattern.
-    joined = (" " + fold(texts, case_sensitive) + " ").str.join(CLOSE).cast(pl.Binary).item()
-    bare = pl.Series([joined.translate(None, _PUNCTUATION)]).cast(pl.String)
+    folded = _fold_letters(texts.fill_null(""), case_sensitive)
+    joined = folded.str.join(f" {CLOSE} ").cast(pl.Binary).item()
+    bare = pl.Series([b" %b " % joined.translate(_SPACES, _PUNCTUATION)]).cast(pl.String)
     padded = bare.str.split(CLOSE).explode().head(len(texts))
     padded = mend(padded, beyond_ascii(padded), unicode)
     # The first article is spelled out because a search for whole literals is the fast kind.
