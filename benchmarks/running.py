@@ -144,10 +144,13 @@ def faulty(folder: Path) -> None:
 def litellm(folder: Path) -> None:
     with provider() as url, warm() as env:
         lay_out(folder, url, 3000, client="litellm")
-        run(folder, env, url)
-        ours = 3000 / busy_seconds(url)
-        timed([*BARE, "litellm", url, 64], folder)
-        bare = 3000 / busy_seconds(url)
+        rates = []
+        for _ in "abc":
+            run(folder, env, url)
+            ours = 3000 / busy_seconds(url)
+            timed([*BARE, "litellm", url, 64], folder)
+            rates.append((ours, 3000 / busy_seconds(url)))
+    ours, bare = (sorted(side)[1] for side in zip(*rates, strict=True))
     measured = f"{ours:.0f} requests a second, {ours / bare:.0%} of a bare loop ({bare:.0f})"
     report("3,000 cases through LiteLLM", measured, "at least 90%", ours >= 0.9 * bare)
 

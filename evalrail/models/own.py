@@ -18,13 +18,13 @@ _UNSEEN = [*ANSWER_KEY, "turns", "variant_of", "variant_kind"]
 def visible_cases(planned: pl.DataFrame) -> Iterator[tuple[Any, Case]]:
     """Yield each request's messages, and its case less anything that gives the answer away."""
     for prompt, case in zip(planned["prompt"], each_case(planned.drop(_UNSEEN)), strict=True):
-        for name in _answers_in_metadata(case.metadata):
+        for name in list(filter(gives_the_answer, case.metadata)):
             del case[name], case.metadata[name]
         yield orjson.loads(prompt), case
 
 
-def _answers_in_metadata(metadata: dict[str, Any]) -> list[str]:
-    return [name for name in metadata if name.startswith("expected_") or name == "test"]
+def gives_the_answer(name: str) -> bool:
+    return name in ANSWER_KEY or name.startswith("expected_") or name == "test"
 
 
 def openings(planned: pl.DataFrame) -> pl.Series:

@@ -58,11 +58,10 @@ class ThroughLiteLLM:
         self._door = asyncio.Lock()
 
     async def complete(self, body: str) -> tuple[Any, str, float | None]:
-        # LiteLLM computes for milliseconds on each request. Letting the loop catch up before the
-        # next one starts keeps that backlog out of the latency.
+        # LiteLLM computes for milliseconds on each request. Starting one for each turn of the
+        # loop keeps most of that backlog out of the latency.
         async with self._door:
-            for _ in range(16):
-                await asyncio.sleep(0)
+            await asyncio.sleep(0)
         started = perf_counter()
         try:
             answer = await litellm.acompletion(**orjson.loads(body) | self.fixed)

@@ -3,13 +3,13 @@
 import json
 import math
 import reprlib
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
     NonNegativeFloat,
-    NonNegativeInt,
     field_validator,
     model_validator,
 )
@@ -19,6 +19,8 @@ from evalrail.schemas.settings import Texts, as_list, as_text
 
 # Arguments that nest deeper than this are malformed.
 DEEPEST = 64
+
+TokenCount = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class ToolCall(BaseModel):
@@ -82,8 +84,8 @@ class Step(BaseModel):
     failed: bool = False
     fault: str | None = None
     invalid: str | None = None
-    input_tokens: NonNegativeInt | None = None
-    output_tokens: NonNegativeInt | None = None
+    input_tokens: TokenCount | None = None
+    output_tokens: TokenCount | None = None
     cost_usd: NonNegativeFloat | None = None
     latency: NonNegativeFloat | None = None
 
@@ -124,10 +126,10 @@ class Reply(BaseModel):
     context: Texts | None = None
     finish_reason: str | None = None
     provider_model: str | None = None
-    input_tokens: NonNegativeInt | None = None
-    output_tokens: NonNegativeInt | None = None
-    cached_tokens: NonNegativeInt | None = None
-    reasoning_tokens: NonNegativeInt | None = None
+    input_tokens: TokenCount | None = None
+    output_tokens: TokenCount | None = None
+    cached_tokens: TokenCount | None = None
+    reasoning_tokens: TokenCount | None = None
     cost_usd: NonNegativeFloat | None = None
     latency: NonNegativeFloat | None = None
 

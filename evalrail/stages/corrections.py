@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from evalrail.cases import Cases, read_cases
+from evalrail.cases.names import field_names
 from evalrail.cases.variants import from_originals
 from evalrail.errors import InputError, NotFoundError
+from evalrail.models.own import gives_the_answer
 from evalrail.schemas.case import ANSWER_KEY, ASKED, field
 from evalrail.schemas.run import CaseSet, Manifest
 from evalrail.stages.job import Job
@@ -80,6 +82,9 @@ def merge(
 ) -> tuple[pl.DataFrame, list[str]]:
     """Return a run's cases with the current answers, and the ids of those whose input changed."""
     seen = {*ASKED, "tools", *_read_by(run)} - {"id", "metadata"}
+    if any(model.reads is None for model in run.models):
+        # A function saw all that the case then had. Columns added since are for the graders.
+        seen |= {name for name in field_names(frozen) if not gives_the_answer(name)} - {"id"}
     asked = pl.struct(field(name) for name in sorted(seen)).alias("asked")
     paired = current.with_columns(asked).join(frozen.select("id", was=asked), "id")
     same = pl.col("asked").eq_missing(pl.col("was"))

@@ -197,3 +197,19 @@ def test_two_closures_of_one_function_do_not_reuse_each_others_replies(project):
     summary = evalrail.run(suite, reuse=True)
 
     assert [(model.reused, model.passed) for model in summary.models] == [(1, 1), (1, 0)]
+
+
+def test_a_corrected_answer_does_not_apply_if_a_function_saw_other_context(suite, project):
+    (project / "copy_it.py").write_text("def answer(messages, case): return case.context[0]")
+
+    def written(colour, **more):
+        case = {"id": "a", "input": "Which?", "context": colour, "expected": colour}
+        return suite([case | more], models=[{"python": "copy_it.py:answer"}])
+
+    evalrail.run(written("red"))
+
+    [changed] = evalrail.rescore("latest", written("blue"))
+    [corrected] = evalrail.rescore("latest", written("red", expected="blue", topic="new"))
+
+    assert (changed.models[0].passed, corrected.models[0].passed) == (1, 0)
+    assert "needs a new run" in changed.notes[0]
