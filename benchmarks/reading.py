@@ -18,6 +18,7 @@ TARGETED = [
     ["runs"],
     ["show", "latest"],
     ["compare", "latest~1", "latest"],
+    ["report", "latest", "-o", "report.html"],
 ]
 QUERIES = {
     "one run's replies": ["SELECT max(length(text)) FROM replies", "--run", "latest"],

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import polars as pl
 
+from benchmarks import peers
 from benchmarks.harness import (
     EVALRAIL,
     Timing,
@@ -35,9 +36,6 @@ from evalrail.store import Store
 from evalrail.store.codec import side_by_side
 from evalrail.store.replies import replies_log
 from evalrail.suite import Grading
-
-# Inspect 0.3.299 takes this long to rescore 5,000 replies on two cores.
-INSPECT = 52
 
 _unseen = count()
 
@@ -78,17 +76,20 @@ def within(workload: str, timing: Timing, limit: float) -> None:
     report(workload, f"{timing.seconds:.1f} s", f"at most {limit:.2g} s", timing.seconds <= limit)
 
 
-def measure(folder: Path, env: dict, location: str, kind: str, runs: int) -> None:
+def measure(folder: Path, env: dict, location: str, kind: str, runs: int, inspect: float) -> None:
     env = env | {"EVALRAIL_STORE": location}
     passes = [first_run(folder, env, "one", 5000)]
-    for label, options, limit in (("warm", [], 3.4), ("--dry-run", ["--dry-run"], INSPECT / 40)):
+    for label, options, limit in (
+        ("warm", [], inspect / 15),
+        ("--dry-run", ["--dry-run"], inspect / 40),
+    ):
         timing = median(rescore(folder, env, "one", passes, *options) for _ in range(3))
         within(f"Rescore 5,000, {label}, {kind}", timing, limit)
 
     passes = [first_run(folder, env, "many", 10_000)] * runs
     copy_run(folder, Store(location), runs - 1)
     timing = rescore(folder, env, "many", passes)
-    within(f"Rescore {runs} runs of 10,000, warm, {kind}", timing, INSPECT / 2 * runs / 100)
+    within(f"Rescore {runs} runs of 10,000, warm, {kind}", timing, inspect / 2 * runs / 100)
     command = [*EVALRAIL, "compare", "latest~1", "latest"]
     within(
         f"Compare two runs of 10,000, {kind}",
@@ -98,10 +99,13 @@ def measure(folder: Path, env: dict, location: str, kind: str, runs: int) -> Non
 
 
 def main(runs: int = 100) -> None:
+    with provider() as url:
+        inspect = peers.measure("inspect-rescore", url, 5000).seconds
+    report("Inspect rescores 5,000", f"{inspect:.1f} s")
     with scratch() as folder, warm() as env:
-        measure(folder, env, str(folder / "store"), "folder", runs)
+        measure(folder, env, str(folder / "store"), "folder", runs, inspect)
         if bucket := s3_store():
-            measure(folder, env, bucket, "S3", runs)
+            measure(folder, env, bucket, "S3", runs, inspect)
 
 
 if __name__ == "__main__":

@@ -91,7 +91,8 @@ def medium(folder: Path) -> None:
 def large(folder: Path) -> None:
     with provider() as url:
         lay_out(folder, url, 50_000)
-        theirs = {peer: peers.measure(peer, url, 50_000).seconds for peer in FASTEST}
+        # At this size pydantic-evals takes more than twice as long.
+        theirs = {"lm-eval": peers.measure("lm-eval", url, 50_000).seconds}
         env = temporary_server(folder)
         cold = [run(folder, env, url, cold=True) for _ in "abc"]
         with warm() as env:

@@ -1,5 +1,6 @@
 """A run's progress in the terminal."""
 
+import gc
 import sys
 import threading
 from collections import Counter
@@ -37,6 +38,8 @@ class TerminalProgress(Progress):
 
     def started(self, run_id: str) -> None:
         self.run_id = run_id
+        gc.freeze()
+        gc.enable()
         say(f"Started run {run_id}.", "dim", stderr=True)
 
     def expect(self, label: str, replies: int) -> None:

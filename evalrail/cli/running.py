@@ -1,5 +1,6 @@
 """The commands that check, run and resume a suite."""
 
+import gc
 import json
 import shlex
 import sys
@@ -105,6 +106,8 @@ def conduct(
         say(f"What has arrived is saved. To finish the run: {command}", "yellow", stderr=True)
 
     try:
+        # Until the run starts, all that is made is modules, and none of it is garbage.
+        gc.disable()
         with watching() as progress:
             summary: Summary | None = start(progress)
     except KeyboardInterrupt:
@@ -117,6 +120,8 @@ def conduct(
         complain(error)
         how_to_resume()
         raise Exit(3) from None
+    finally:
+        gc.enable()
 
     from evalrail.api.reading import load_run
     from evalrail.cli.summaries import show_run

@@ -30,6 +30,8 @@ class Collector:
         """Return whether the log already held every reply. `check` gets a request's row number."""
         store, label = self.job.store, self.source.label
         store.replies.recover(self.log)
+        # Writing two parts again gains nothing, unless one holds rows that the other replaces.
+        parts = 1 if store.replies.files(self.log) else 2
         missing = self.missing(requests.with_row_index("row"))
         keys = [self._unindexed(requests.join(missing, PLANNED, "anti")["request_key"])]
         if complete := missing.is_empty():
@@ -45,7 +47,7 @@ class Collector:
         if self.source.paid:
             store.reuse.add(self.source.key, pl.concat(keys), self.run_id, self.log)
         if not self.job.interrupted:
-            store.replies.compact(self.log)
+            store.replies.compact(self.log, beyond=parts)
         return complete
 
     def missing(self, requests: pl.DataFrame) -> pl.DataFrame:

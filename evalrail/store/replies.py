@@ -88,9 +88,9 @@ class ReplyFiles:
                 self._objects.put(key, data)
                 self._spool.delete([key])
 
-    def compact(self, log: str) -> None:
+    def compact(self, log: str, beyond: int = 1) -> None:
         """Replace a log's parts with one file. No row is dropped, so no payment is forgotten."""
-        if len(self.files(log)) < 2:
+        if len(self.files(log)) <= beyond:
             return
         files, rows = self._read_all(log, None)
         best, rest = _ranked(rows)
