@@ -10,8 +10,9 @@ from evalrail.models.failure import Failure, Kind
 HANDFUL = 3
 # This many different requests failing in a row is an outage, not a few bad requests.
 OUTAGE = 8
-# A bad key is refused well within this many seconds. Silence means that a slow model is at work.
-QUIET_START = 2.0
+# A bad key is refused well within this many seconds, even while LiteLLM is still loading a
+# provider's code. Silence means that a slow model is at work.
+QUIET_START = 5.0
 # The provider may ask for a wait this long. Past it, the run stops and can be resumed.
 LONGEST_WAIT = 900.0
 

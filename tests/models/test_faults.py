@@ -153,10 +153,15 @@ def test_a_slow_reply_holds_up_neither_later_shards_nor_other_models(provider, s
 
 
 def test_an_outage_that_outlasts_the_retries_is_waited_out(provider, suite):
-    served = itertools.count()
-    provider.on("m", lambda _: error(503) if 20 <= next(served) < 45 else None)
+    def down_for_a_while(request):
+        # Two retries span at most 0.75 s.
+        if len(provider.requests) > 20 and request.at < provider.requests[20].at + 1.5:
+            return error(503)
+        return None
 
-    summary = evalrail.run(suite(right=100, models=[provider.model(retries=1, concurrency=16)]))
+    provider.on("m", down_for_a_while)
+
+    summary = evalrail.run(suite(right=100, models=[provider.model(retries=2, concurrency=16)]))
 
     assert summary.models[0].passed == 100
 
