@@ -11,8 +11,9 @@ from evalrail.analysis.rates import PASSED, Basis, on_basis
 from evalrail.analysis.sides import Side
 from evalrail.analysis.slices import slice_changes
 from evalrail.analysis.summary import latency_of
-from evalrail.analysis.wording import causes, chance, counted, flips, moved, points
+from evalrail.analysis.wording import causes, chance, flips, moved, points
 from evalrail.errors import InputError
+from evalrail.files.problems import counted
 from evalrail.schemas.change import Change
 from evalrail.schemas.comparison import ChangedCase, Compared, Comparison, Said, Setting
 from evalrail.schemas.run import Scoring

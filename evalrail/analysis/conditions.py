@@ -10,7 +10,7 @@ from evalrail.analysis.evidence import Evidence, Scope
 from evalrail.analysis.gate import Gate
 from evalrail.analysis.rates import OPEN, rate_of
 from evalrail.analysis.robustness import robustness_rulings
-from evalrail.analysis.wording import counted
+from evalrail.files.problems import counted
 from evalrail.schemas.change import Finding
 from evalrail.schemas.record import Verdict
 

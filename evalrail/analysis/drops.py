@@ -9,7 +9,8 @@ from evalrail.analysis.evidence import Evidence, Scope
 from evalrail.analysis.gate import Gate
 from evalrail.analysis.pairs import change_of, extremes, regressions
 from evalrail.analysis.significance import holm
-from evalrail.analysis.wording import causes, chance, counted, flips, moved, points, signed
+from evalrail.analysis.wording import causes, chance, flips, moved, points, signed
+from evalrail.files.problems import counted
 from evalrail.schemas.change import Change
 from evalrail.schemas.record import Verdict
 

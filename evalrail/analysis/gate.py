@@ -14,9 +14,7 @@ from pydantic import (
 )
 
 from evalrail.analysis.rates import Basis
-from evalrail.schemas.settings import Settings, Text, Texts, as_list
-
-Share = Annotated[float, Field(ge=0, le=1)]
+from evalrail.schemas.settings import Settings, Share, Text, Texts, as_list
 
 
 class Limits(Settings):

@@ -9,7 +9,8 @@ from evalrail.analysis.gate import Gate, Limits
 from evalrail.analysis.intervals import Z
 from evalrail.analysis.pairs import POWER
 from evalrail.analysis.rates import with_clusters
-from evalrail.analysis.wording import counted, points
+from evalrail.analysis.wording import points
+from evalrail.files.problems import counted
 from evalrail.schemas.case import matching
 
 # A test that would miss a drop of this size is hardly a gate.

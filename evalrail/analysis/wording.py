@@ -2,13 +2,10 @@
 
 import polars as pl
 
+from evalrail.files.problems import counted
 from evalrail.schemas.change import Change
 
 _CAUSES = {"truncated": "cut off by the token limit", "refused": "refused", "empty": "empty"}
-
-
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
 def points(difference: float) -> str:

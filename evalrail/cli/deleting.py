@@ -8,6 +8,7 @@ from typer import Argument, Option
 from evalrail.cli import options
 from evalrail.cli.console import plain, print_json, say
 from evalrail.errors import DamagedError, InputError
+from evalrail.files.problems import counted
 
 if TYPE_CHECKING:
     from evalrail.api.deleting import Removal
@@ -72,7 +73,8 @@ def _carry_out(plan: "Removal", yes: bool, dry_run: bool, as_json: bool) -> None
     if as_json:
         print_json(done.model_copy(update={"kept": plan.kept, "dry_run": dry_run}))
         return
-    say(f"{'Would delete' if dry_run else 'Deleted'} {_counted(done.deleted + done.finished)}.")
+    gone = counted(len(done.deleted + done.finished), "run")
+    say(f"{'Would delete' if dry_run else 'Deleted'} {gone}.")
     if plan.kept:
         say(f"Kept, because they are pinned or have labels: {', '.join(plan.kept)}.")
 
@@ -90,7 +92,7 @@ def _described(run_id: str, store: str) -> str:
 
 
 def _agreed(plan: "Removal") -> bool:
-    what = f"{_counted(plan.deleted)} from {plan.store}"
+    what = f"{counted(len(plan.deleted), 'run')} from {plan.store}"
     say(
         f"Delete {what}? The replies, scorings and labels cannot be brought back. [y/N]",
         "bold",
@@ -99,7 +101,3 @@ def _agreed(plan: "Removal") -> bool:
     if not (answer := sys.stdin.readline()):
         raise InputError("Nothing was deleted, because nobody answered. Add --yes to go ahead.")
     return answer.strip().lower() in ("y", "yes")
-
-
-def _counted(run_ids: list[str]) -> str:
-    return f"{len(run_ids):,} run{'s' * (len(run_ids) != 1)}"

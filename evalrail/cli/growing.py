@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option, Typer
 from evalrail.cli import options
 from evalrail.cli.console import print_json, say
 from evalrail.errors import InputError
+from evalrail.files.problems import counted
 from evalrail.report.figures import dollars
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def generate(
             progress=progress,
         )
     lines = [
-        f"Asked {made.model} for {_count(made.asked, 'input')} from {_count(made.seeds, 'seed')}."
+        f"Asked {made.model} for {counted(made.asked, 'input')} from {counted(made.seeds, 'seed')}."
     ]
     dropped = {"duplicate": made.duplicates, "too short": made.too_short}
     if said := _counts(dropped | {"too long": made.too_long, "never given": made.missing}):
@@ -127,7 +128,7 @@ def harvest(
         "with no input or no reply": made.incomplete,
     }
     lines = [
-        f"Read {_count(made.read, 'row')}: {_counts(counts)}.",
+        f"Read {counted(made.read, 'row')}: {_counts(counts)}.",
         f"Masked: {_counts(made.masked) or 'nothing'}. Names and addresses are not found.",
     ]
     _finish(made, lines, suite, as_json)
@@ -154,7 +155,7 @@ def accept(
     if as_json:
         print_json(done)
         return
-    say(f"{'Would add' if dry_run else 'Added'} {_count(done.added, 'case')} to {done.file}.")
+    say(f"{'Would add' if dry_run else 'Added'} {counted(done.added, 'case')} to {done.file}.")
     if said := _counts({"there already": done.known, "with no answer": done.unanswered}):
         say(f"Left out: {said}.")
     for note in done.notes:
@@ -167,19 +168,14 @@ def _finish(made: "Generated | Harvested", lines: list[str], suite: Path, as_jso
     else:
         for line in lines:
             say(line)
-        say(
-            f"Wrote {_count(made.written, 'input')} to {made.file}. Cost: {dollars(made.cost_usd)}."
-        )
+        written = counted(made.written, "input")
+        say(f"Wrote {written} to {made.file}. Cost: {dollars(made.cost_usd)}.")
         if made.problem:
             say(f"{made.problem} The same command asks only for what is missing.", "yellow")
         if made.written:
             say("Write the right answer under expected, in the rows that you want. Then:")
             say(f"  evalrail cases accept {shlex.join([str(suite), made.file])}")
     raise Exit(3 if made.problem else 0)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _counts(counts: dict[str, int]) -> str:

@@ -1,7 +1,8 @@
 """The judge's and people's figures in the terminal."""
 
-from evalrail.analysis.wording import chance, counted
+from evalrail.analysis.wording import chance
 from evalrail.cli.console import plain, say, show_table, table
+from evalrail.files.problems import counted
 from evalrail.report.figures import count, dollars, percent, span
 from evalrail.report.judged import false_fails, false_passes, kappa, share
 from evalrail.schemas.labels import Imported, Ranking

@@ -15,8 +15,6 @@ from evalrail.stages.progress import Progress
 if TYPE_CHECKING:
     import rich.progress
 
-STAGES = ("validate", "infer", "score", "escalate", "aggregate")
-
 
 class TerminalProgress(Progress):
     """Notes always go to standard error. The bars appear only if that is a terminal."""

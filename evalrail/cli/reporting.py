@@ -54,7 +54,7 @@ def report(
 
 
 def show_diagnosis(diagnosis: "Sequence[Diagnosis]") -> None:
-    from evalrail.analysis.wording import counted
+    from evalrail.files.problems import counted
     from evalrail.report.problems import evidence, gist, no_concentration
 
     for of in (of for of in diagnosis if of.failures):

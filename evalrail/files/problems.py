@@ -54,3 +54,7 @@ def mend(line: str, slips: dict[str, str]) -> str:
     """Return the advice for the first slip that a line shows. `slips` adds a format's own."""
     found = (advice for slip, advice in (_SLIPS | slips).items() if re.search(slip, line[:2000]))
     return next(found, "")
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"

@@ -17,6 +17,7 @@ from evalrail.analysis.comparison import LEVEL
 from evalrail.analysis.results import StoredRun
 from evalrail.analysis.slices import slice_name
 from evalrail.errors import EvalrailError
+from evalrail.files.problems import counted
 from evalrail.report import charts, differences, figures, problems, rows, verdict
 from evalrail.report.browsing import Filters
 from evalrail.report.overview import Overview
@@ -95,6 +96,7 @@ def _environment() -> jinja2.Environment:
         problems=problems,
         rows=rows,
         verdict=verdict,
+        counted=counted,
         wording=wording,
         slice_name=slice_name,
         LEVEL=LEVEL,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from evalrail.analysis.wording import counted
+from evalrail.files.problems import counted
 from evalrail.report.figures import UNKNOWN, count, percent, span
 from evalrail.schemas.judged import Agreement, Consensus, Rating
 from evalrail.schemas.summary import ModelSummary

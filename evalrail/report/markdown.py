@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from evalrail.analysis.wording import counted, flips, moved
+from evalrail.analysis.wording import flips, moved
+from evalrail.files.problems import counted
 from evalrail.report.browsing import Filters
 from evalrail.report.overview import Overview
 from evalrail.report.problems import Result, evidence, kinship, objections, said

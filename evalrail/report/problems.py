@@ -8,7 +8,8 @@ import polars as pl
 
 from evalrail.analysis.rates import PASSED
 from evalrail.analysis.results import StoredRun
-from evalrail.analysis.wording import chance, counted
+from evalrail.analysis.wording import chance
+from evalrail.files.problems import counted
 from evalrail.report.differences import Marked, marked
 from evalrail.report.figures import percent
 from evalrail.report.text import plain

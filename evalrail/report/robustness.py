@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from evalrail.analysis.wording import counted
+from evalrail.files.problems import counted
 from evalrail.report.figures import dollars
 from evalrail.report.judged import Row
 from evalrail.schemas.summary import ModelSummary

@@ -6,7 +6,8 @@ from typing import Literal
 
 from evalrail.analysis.comparison import LEVEL
 from evalrail.analysis.conditions import worst
-from evalrail.analysis.wording import chance, counted, points
+from evalrail.analysis.wording import chance, points
+from evalrail.files.problems import counted
 from evalrail.report.figures import pass_rate, percent, span
 from evalrail.schemas.change import Against, Change
 from evalrail.schemas.reporting import Reporting

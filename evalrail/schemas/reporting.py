@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from evalrail.schemas.settings import Settings, Text, Texts, as_list
+from evalrail.schemas.settings import Settings, Share, Text, Texts, as_list
 
 Shortfall = Literal["fail", "error", "refused", "truncated", "empty", "grading_error"]
 
@@ -21,7 +21,6 @@ def _compiles(pattern: str) -> str:
 
 
 Pattern = Annotated[Text, Field(min_length=1), AfterValidator(_compiles)]
-Band = Annotated[float, Field(ge=0, le=1)]
 
 
 class CauseRule(Settings):
@@ -44,8 +43,8 @@ class CauseRule(Settings):
 class Reporting(Settings):
     """`green` and `amber` are the least pass rates for those colours."""
 
-    green: Band | None = None
-    amber: Band | None = None
+    green: Share | None = None
+    amber: Share | None = None
     causes: Annotated[list[CauseRule], BeforeValidator(as_list)] = Field(default_factory=list)
 
     @model_validator(mode="after")

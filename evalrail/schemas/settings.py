@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from evalrail.errors import suggest
 
@@ -55,6 +55,7 @@ def locate(value: Any) -> Any:
 
 Text = Annotated[str, BeforeValidator(as_text)]
 Texts = Annotated[list[Text], BeforeValidator(as_list)]
+Share = Annotated[float, Field(ge=0, le=1)]
 LocalPath = Annotated[Path, BeforeValidator(locate)]
 
 

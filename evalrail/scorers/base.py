@@ -1,15 +1,12 @@
 """What every scorer is."""
 
 import secrets
-from typing import Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import polars as pl
-from pydantic import Field
 
-from evalrail.schemas.settings import Settings, Text
+from evalrail.schemas.settings import Settings, Share, Text
 from evalrail.scorers.patterns import Pattern, last_match
-
-Share = Annotated[float, Field(ge=0, le=1)]
 
 MARKS = pl.Schema({"score": pl.Float64(), "detail": pl.String(), "error": pl.String()})
 DETAIL_LENGTH = 1000

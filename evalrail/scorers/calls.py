@@ -10,8 +10,7 @@ from pydantic import Field, NonNegativeInt
 
 from evalrail.schemas.calls import misfits
 from evalrail.schemas.keys import to_json
-from evalrail.schemas.settings import Texts
-from evalrail.scorers.base import Share
+from evalrail.schemas.settings import Share, Texts
 from evalrail.scorers.limits import Limit
 from evalrail.scorers.rowwise import Job, Mark, RowScorer
 

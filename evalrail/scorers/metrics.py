@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 import polars as pl
 
 from evalrail.files.extras import require
-from evalrail.scorers.base import Share
+from evalrail.schemas.settings import Share
 from evalrail.scorers.rowwise import Mark, RowScorer
 from evalrail.scorers.text import Comparison, Wording
 from evalrail.scorers.words import UNSPACED, fold

@@ -9,8 +9,7 @@ from pydantic import PrivateAttr
 
 from evalrail.models.source import Source
 from evalrail.models.spec import Endpoint
-from evalrail.schemas.settings import Text
-from evalrail.scorers.base import Share
+from evalrail.schemas.settings import Share, Text
 from evalrail.scorers.rowwise import Job, Mark, Row, RowScorer
 from evalrail.scorers.text import Comparison
 

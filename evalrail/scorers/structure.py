@@ -16,8 +16,7 @@ from evalrail.files.text import read_text
 from evalrail.files.yaml import parse_yaml
 from evalrail.schemas.json_schema import breach, validator
 from evalrail.schemas.keys import to_json
-from evalrail.schemas.settings import Texts, locate
-from evalrail.scorers.base import Share
+from evalrail.schemas.settings import Share, Texts, locate
 from evalrail.scorers.rowwise import Mark, RowScorer
 
 _FENCE = r"```[\w+-]*(.*?)```"

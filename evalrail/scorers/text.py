@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar, Literal, Self
 import polars as pl
 from pydantic import Field, model_validator
 
-from evalrail.schemas.settings import Texts
-from evalrail.scorers.base import Scorer, Share
+from evalrail.schemas.settings import Share, Texts
+from evalrail.scorers.base import Scorer
 from evalrail.scorers.patterns import Pattern, checked, found
 from evalrail.scorers.words import fold, has_words, mend, squad
 

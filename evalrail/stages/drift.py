@@ -5,7 +5,8 @@ import polars as pl
 from evalrail.analysis.comparison import LEVEL
 from evalrail.analysis.pairs import MOVE, RESOLVED, change_of, pair
 from evalrail.analysis.sides import Side
-from evalrail.analysis.wording import chance, counted, flips, moved
+from evalrail.analysis.wording import chance, flips, moved
+from evalrail.files.problems import counted
 from evalrail.store.reuse import ReuseIndex
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from evalrail.analysis.wording import counted, flips, moved
+from evalrail.analysis.wording import flips, moved
+from evalrail.files.problems import counted
 from evalrail.schemas.summary import ModelSummary, Summary
 from evalrail.stages.notifying import Notice
 from evalrail.store import Store
