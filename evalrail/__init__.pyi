@@ -1,0 +1,16 @@
+from . import api as api
+from .api.comparing import compare as compare
+from .api.growing import accept_cases as accept_cases
+from .api.growing import generate_cases as generate_cases
+from .api.growing import harvest_cases as harvest_cases
+from .api.querying import sql as sql
+from .api.reading import list_runs as list_runs
+from .api.reading import load_run as load_run
+from .api.rescoring import rescore as rescore
+from .api.running import check as check
+from .api.running import resume as resume
+from .api.running import run as run
+from .errors import EvalrailError as EvalrailError
+from .schemas.reply import Reply as Reply
+from .scorers import scorer as scorer
+from .suite import Suite as Suite
