@@ -124,7 +124,7 @@ def test_slices_give_each_value_its_rate_and_interval(provider, suite, cli):
     night(provider, suite(rows), [0, *range(50, 80)])
 
     by_domain = cli("slices", "--by", "domain", "--json").json
-    by_tags = evalrail.slices(by="tags")
+    by_tags = evalrail.api.slices(by="tags")
 
     assert [(s["value"], s["passed"], s["cases"]) for s in by_domain] == [
         ("delivery", 30, 60),

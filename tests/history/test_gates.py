@@ -28,7 +28,7 @@ def night(provider, suite):
 @pytest.fixture
 def pinned(night):
     """A pinned run that passed all of its 40 cases."""
-    return evalrail.pin(night().run_id).run_id
+    return evalrail.api.pin(night().run_id).run_id
 
 
 def test_with_nothing_pinned_the_gate_is_inconclusive_and_says_how_to_pin(night):
@@ -54,7 +54,7 @@ def test_a_baseline_fails_a_significant_drop_and_reports_a_lesser_one(store, nig
 
 
 def test_max_regressions_is_a_plain_count_that_improvements_do_not_offset(night):
-    evalrail.pin(night(range(30, 40)).run_id)
+    evalrail.api.pin(night(range(30, 40)).run_id)
 
     assert [night(range(n), {"max_regressions": 2}).gate for n in (2, 3)] == ["pass", "fail"]
 
@@ -87,7 +87,7 @@ def test_a_drop_that_truncation_explains_says_so(night, pinned):
 
 
 def test_only_a_named_slice_can_fail_a_gate(night):
-    evalrail.pin(night(range(10, 18)).run_id)
+    evalrail.api.pin(night(range(10, 18)).run_id)
     named = PINNED | {"slices": [{"where": {"domain": "refunds"}}]}
 
     assert night(range(8), PINNED).gate == "pass"
@@ -150,7 +150,7 @@ def test_previous_also_reports_the_slow_decay_since_the_pin(night, pinned):
 def test_each_model_has_its_own_pin_and_a_new_name_takes_the_last(provider, suite):
     first = run(suite(cases(), models=[provider.model("a"), provider.model("b")]))
     second = run(suite(cases(), models=[provider.model("b")]))
-    evalrail.pin(first.run_id), evalrail.pin(f"{second.run_id}:b")
+    evalrail.api.pin(first.run_id), evalrail.api.pin(f"{second.run_id}:b")
     answer(provider, range(20), "new")
 
     summary = run(suite(cases(), models=[provider.model(n) for n in ("a", "new")], gate=PINNED))
@@ -164,7 +164,7 @@ def test_each_model_has_its_own_pin_and_a_new_name_takes_the_last(provider, suit
 def test_a_baseline_is_regraded_for_the_gate_and_keeps_its_history(night):
     wordy = dict.fromkeys(range(10), "Well, yes")
     old = night(wordy)
-    evalrail.pin(old.run_id)
+    evalrail.api.pin(old.run_id)
 
     # Under their own scorers both pass 30 of 40, and the regression would be missed.
     summary = night(range(10), PINNED, scorers=["contains"])
@@ -177,7 +177,7 @@ def test_a_baseline_is_regraded_for_the_gate_and_keeps_its_history(night):
 def test_an_imported_run_can_be_the_baseline(public_data, project, suite, cli):
     log = public_data / "peer_logs" / "inspect_ai" / "2025-05-12T20-28-13-04-00_popularity.json"
     assert cli("import", log, "--suite", "suite").code == 0
-    evalrail.pin(force=True)
+    evalrail.api.pin(force=True)
     imported = evalrail.load_run().results()
     imported.select(id="case_id", output="text").write_ndjson(project / "replies.jsonl")
     rows = imported.select("input", "expected", id="case_id").to_dicts()
@@ -198,7 +198,7 @@ def test_a_corrected_answer_reaches_the_baseline_and_a_changed_input_is_unpaired
 
 
 def test_the_judge_sees_only_the_baselines_cases_that_a_partial_run_can_use(provider, night):
-    evalrail.pin(night(range(40)).run_id)
+    evalrail.api.pin(night(range(40)).run_id)
 
     night(gate=PINNED, judge=provider.endpoint(), options={"limit": 3})
 
@@ -220,7 +220,7 @@ def test_with_no_case_in_common_or_a_damaged_baseline_there_is_no_verdict(projec
 def test_a_cluster_that_regresses_together_is_one_piece_of_evidence(night):
     rows = [case | {"cluster": f"passage {n // 5}"} for n, case in enumerate(cases())]
     first = night(rows=rows)
-    evalrail.pin(first.run_id)
+    evalrail.api.pin(first.run_id)
 
     summary = night(range(5), PINNED, rows)
 

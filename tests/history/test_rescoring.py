@@ -135,7 +135,7 @@ def test_a_dry_run_writes_nothing_asks_nobody_and_never_loads_prefect(
 def test_an_old_run_is_never_gated_against_a_later_one(provider, suite):
     path = suite(cases())
     runs = [night(provider, path, range(wrong)).run_id for wrong in (0, 10, 10, 0)]
-    evalrail.pin(runs[0]), evalrail.pin(runs[3])
+    evalrail.api.pin(runs[0]), evalrail.api.pin(runs[3])
 
     def baselines(name):
         results = evalrail.rescore(runs[::-1], suite(cases(), gate={"baseline": name}))[::-1]
@@ -151,7 +151,7 @@ def test_another_pin_makes_another_scoring(provider, suite):
     good, bad, last = (night(provider, path, range(wrong)).run_id for wrong in (0, 10, 10))
 
     def verdict(pinned):
-        evalrail.pin(pinned)
+        evalrail.api.pin(pinned)
         return evalrail.rescore(last, path)[0].gate
 
     assert (verdict(good), verdict(bad)) == ("fail", "pass")

@@ -39,7 +39,7 @@ def stored(tmp_path_factory, prefect_url):
 def sample(stored, project):
     """A copy of that run, and a blank sample of all its replies."""
     shutil.copytree(stored[0], project, dirs_exist_ok=True)
-    evalrail.sample_labels("latest", "ana.csv", 40)
+    evalrail.api.sample_labels("latest", "ana.csv", 40)
     return project / "ana.csv"
 
 
@@ -84,18 +84,18 @@ def test_labels_correct_the_rate_measure_the_judge_and_decide_the_gate(sample, c
 
 
 def test_labels_outlive_a_rescoring_keep_their_strata_and_add_up(sample, sheet, project):
-    evalrail.sample_labels("latest", "first.csv", 12)
-    evalrail.import_labels("latest", sheet.fill(project / "first.csv", truth))
+    evalrail.api.sample_labels("latest", "first.csv", 12)
+    evalrail.api.import_labels("latest", sheet.fill(project / "first.csv", truth))
     before = model().corrected
 
     [summary] = evalrail.rescore("latest", "suite.yaml", overrides={"judge": None})
 
     assert (summary.models[0].passed, summary.models[0].corrected) == (20, before)
     assert summary.gate != "inconclusive"
-    assert evalrail.sample_labels("latest", "second.csv", 100).rows == 28
-    evalrail.import_labels("latest", sheet.fill(project / "second.csv", truth))
+    assert evalrail.api.sample_labels("latest", "second.csv", 100).rows == 28
+    evalrail.api.import_labels("latest", sheet.fill(project / "second.csv", truth))
     assert (model().corrected.labels, model().corrected.pass_rate) == (40, pytest.approx(0.7))
-    ranked = [(e.judge, e.grading.agreement) for e in evalrail.rank_judges("latest").gradings]
+    ranked = [(e.judge, e.grading.agreement) for e in evalrail.api.rank_judges("latest").gradings]
     assert ranked == [("openai/judge", 34 / 40), (None, 32 / 40)]
 
 
@@ -145,7 +145,7 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_labels(sample, sheet):
         for n, row in enumerate(sheet.read(sample))
     ]
 
-    evalrail.import_labels("latest", sheet.write(sample, rows, delimiter=";"))
+    evalrail.api.import_labels("latest", sheet.write(sample, rows, delimiter=";"))
 
     assert (model().corrected.labels, model().corrected.pass_rate) == (40, pytest.approx(0.7))
     assert {name: rating.mean for name, rating in model().labels.ratings.items()} == {"tone": 3.5}
@@ -156,7 +156,7 @@ def test_peoples_agreement_is_reported_and_a_persons_new_label_replaces_the_old(
 ):
     other = sheet.fill(shutil.copy(sample, project / "bo.csv"), lambda _: "yes")
 
-    evalrail.import_labels("latest", [sheet.fill(sample, truth), other])
+    evalrail.api.import_labels("latest", [sheet.fill(sample, truth), other])
 
     labels = model().labels
     assert (labels.labellers, labels.disputed, labels.people.agreement) == (["ana", "bo"], 12, 0.7)
@@ -206,7 +206,7 @@ def test_judges_are_ranked_by_asking_only_about_labelled_replies(
     provider.on("wise", lambda r: json.dumps({"passed": "wrong" not in r.text}))
     (project / "wise.yaml").write_text("extends: suite.yaml\njudge: {model: openai/wise}")
     sheet.fill(sample, lambda row: "" if row["id"] in ("j8", "j9") else truth(row))
-    evalrail.import_labels("latest", sample)
+    evalrail.api.import_labels("latest", sample)
     provider.requests.clear()
 
     ranking = cli("label", "rank", "--with", "suite.yaml", "--with", "wise.yaml", "--json").json
@@ -225,11 +225,11 @@ def test_each_model_and_repeat_is_labelled_apart_in_either_store(
     provider.on("b", lambda request: error(400) if "Case 3" in request.text else None)
     evalrail.run(suite(right=4, repeats=2, models=[provider.model("a"), provider.model("b")]))
 
-    assert evalrail.sample_labels("latest:b", "b.csv").models == {"b": 6}
-    assert evalrail.sample_labels("latest", "s.csv").models == {"a": 8, "b": 6}
+    assert evalrail.api.sample_labels("latest:b", "b.csv").models == {"b": 6}
+    assert evalrail.api.sample_labels("latest", "s.csv").models == {"a": 8, "b": 6}
     sheet.fill(project / "s.csv", lambda row: row["model"] == "b" or row["repeat"] == "1")
 
-    a, b = evalrail.import_labels("latest", "s.csv").summary.models
+    a, b = evalrail.api.import_labels("latest", "s.csv").summary.models
     assert (a.corrected.pass_rate, b.corrected.pass_rate) == (0.5, 0.75)
     assert b.corrected.pass_rate_upper == 1
 
@@ -238,8 +238,8 @@ def test_labelling_never_loads_prefect(sample, sheet):
     sheet.fill(sample, truth)
     code = (
         "import sys, evalrail, evalrail.cli.app, evalrail.cli.summaries;"
-        "evalrail.sample_labels('latest', 's.csv'); evalrail.import_labels('latest', 'ana.csv');"
-        "evalrail.rank_judges('latest'); print(sorted({'prefect', 'litellm'} & set(sys.modules)))"
+        "evalrail.api.sample_labels('latest', 's.csv'); evalrail.api.import_labels('latest', 'ana.csv');"
+        "evalrail.api.rank_judges('latest'); print(sorted({'prefect', 'litellm'} & set(sys.modules)))"
     )
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

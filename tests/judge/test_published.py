@@ -64,9 +64,9 @@ def test_nq301s_labels_correct_gpt4s_verdicts(public_data, suite, project, sheet
     assert mean(low <= 816 / 1490 <= high for low, high in intervals) >= 0.93
     assert max(high - low for low, high in intervals) < min(high - low for low, high in alone)
 
-    evalrail.sample_labels("latest", "all.csv", 1490)
+    evalrail.api.sample_labels("latest", "all.csv", 1490)
     sheet.fill(project / "all.csv", lambda row: labels[row["id"], 0])
-    [found] = evalrail.import_labels("latest", "all.csv").summary.models
+    [found] = evalrail.api.import_labels("latest", "all.csv").summary.models
 
     assert found.corrected.pass_rate == pytest.approx(816 / 1490)
     assert (found.judge_agreement.false_passes, found.labels.grading.false_passes) == (70, 90)

@@ -132,7 +132,7 @@ def test_reasoning_that_only_the_total_shows_counts_against_the_cap(provider, su
 
 
 def test_what_the_judge_was_paid_to_grade_a_baseline_carries_across_resumes(provider, suite):
-    evalrail.pin(evalrail.run(suite(wrong=6)).run_id)
+    evalrail.api.pin(evalrail.run(suite(wrong=6)).run_id)
     provider.on("m", "yes")
     provider.requests.clear()
     keys = {"judge": provider.endpoint(), "gate": {"baseline": "pinned"}}

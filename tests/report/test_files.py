@@ -42,7 +42,7 @@ def test_a_significant_drop_is_red_and_a_lesser_one_amber(folder, wrong, colour)
 
 
 def test_the_sentence_has_the_rate_its_interval_and_the_change(folder):
-    evalrail.pin(record(folder, questions(20), wrong_at(20, [0, 1])).summary.run_id)
+    evalrail.api.pin(record(folder, questions(20), wrong_at(20, [0, 1])).summary.run_id)
 
     [light] = Overview(record(folder, questions(20), ["yes"] * 20)).lights
 

@@ -38,7 +38,7 @@ def write(provider: Provider) -> None:
     keys = {"name": "capitals", "models": [provider.model()], "repeats": 2, "shard_size": 6}
     judged = evalrail.Suite(dataset=CASES, scorers=["exact"], judge=provider.endpoint(), **keys)
     first = evalrail.run(judged, tags=["first"]).run_id
-    evalrail.pin(first)
+    evalrail.api.pin(first)
 
     sample_labels(first, "sheet.csv", 4)
     with Path("sheet.csv").open(encoding="utf-8-sig", newline="") as file:

@@ -35,7 +35,7 @@ def test_shared_cases_go_with_the_last_run_that_needs_them_and_nothing_is_left(o
 
 def test_prune_keeps_newer_runs_pinned_ones_labelled_ones_and_other_suites(opened, add_run):
     pinned, old, other, at_the_date = add_run(1), add_run(2), add_run(3, "other"), add_run(4)
-    evalrail.pin(pinned)
+    evalrail.api.pin(pinned)
     opened.labels.append(labelled := add_run(3), LABELS.frame({"case_id": ["c0"]}))
 
     removal = prune("2026-01-04", suite="qa")
@@ -58,7 +58,7 @@ def test_an_age_counts_back_from_now_and_a_wrong_date_is_refused(add_run):
 
 def test_one_pinned_or_unknown_run_among_those_named_saves_them_all(add_run):
     pinned, plain = add_run(1), add_run(2)
-    evalrail.pin(pinned)
+    evalrail.api.pin(pinned)
 
     with pytest.raises(InputError, match=f"{pinned} is pinned"):
         delete([plain, pinned])
