@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import duckdb
 import polars as pl
 
 from evalrail.api.scanning import Runs, Scan
 from evalrail.api.views import VIEWS
 from evalrail.errors import InputError
+from evalrail.files.extras import require
 from evalrail.store import Store
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -31,6 +34,7 @@ def sql(
     `params` fill the query's `?` or `$name`. With `runs`, the views hold only those runs, each
     named as for `load_run`. No query can change a view or what it was read from.
     """
+    duckdb = require("duckdb", "sql")
     seen = Runs(Store(store), [runs] if isinstance(runs, str) else runs)
     with duckdb.connect(config=_SETTINGS) as database:
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -39,28 +43,27 @@ def sql(
         try:
             result = database.sql(query, params=params)
             return pl.DataFrame() if result is None else _frame(result)
+        except (duckdb.CatalogException, duckdb.BinderException) as error:
+            raise InputError(
+                f"{error}\nThe views are {', '.join(VIEWS)}. "
+                "`DESCRIBE results` lists the columns of one."
+            ) from None
         except duckdb.Error as error:
-            raise seen.failure or _explained(error) from None
+            raise seen.failure or InputError(str(error)) from None
         except pl.exceptions.ComputeError:
             raise InputError("A column's type cannot be shown. Cast it to VARCHAR.") from None
 
 
-def _frame(result: duckdb.DuckDBPyRelation) -> pl.DataFrame:
+def _frame(result: "DuckDBPyRelation") -> pl.DataFrame:
     """Return a result in the types that people expect, where Polars has none like DuckDB's."""
-    columns = []
-    for number, kind in enumerate(result.types, 1):
-        plain = f"epoch(#{number})" if kind.id == "interval" else f"#{number}"
-        columns.append(duckdb.SQLExpression(plain).alias(result.columns[number - 1]))
-    frame: pl.DataFrame = (
-        result.select(*columns) if "INTERVAL" in map(str, result.types) else result
-    ).pl()
+    if "INTERVAL" in (kinds := list(map(str, result.types))):
+        from duckdb import SQLExpression
+
+        plain = (f"epoch(#{n})" if k == "INTERVAL" else f"#{n}" for n, k in enumerate(kinds, 1))
+        named = zip(plain, result.columns, strict=True)
+        result = result.select(*(SQLExpression(value).alias(name) for value, name in named))
+    frame: pl.DataFrame = result.pl()
     # A sum of whole numbers arrives as a decimal.
     whole = (column for column in frame if column.dtype == pl.Decimal(38, 0))
     narrowed = [(c, c.cast(pl.Int64, strict=False)) for c in whole]
     return frame.with_columns(n for c, n in narrowed if n.null_count() == c.null_count())
-
-
-def _explained(error: duckdb.Error) -> InputError:
-    views = f"\nThe views are {', '.join(VIEWS)}. `DESCRIBE results` lists the columns of one."
-    unknown = isinstance(error, duckdb.CatalogException | duckdb.BinderException)
-    return InputError(f"{error}{views * unknown}")

@@ -11,20 +11,14 @@ from typing import Any
 
 from evalrail.errors import InputError
 from evalrail.files import limits
+from evalrail.files.extras import require
 from evalrail.files.text import open_file, read_text
 from evalrail.importers.log import Log, Mark, Sample, expecting
 from evalrail.schemas.keys import to_json
 
-# Recent archives are compressed with Zstandard.
-if sys.version_info >= (3, 14):
-    import zipfile
-
-    from compression.zstd import ZstdError
-else:
-    from backports.zstd import ZstdError, zipfile
-
 Document = dict[str, Any]
 
+_BACKPORTS = ("backports.zstd", "backports.zstd.zipfile")
 _WHAT = "a log of Inspect's"
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
@@ -43,6 +37,9 @@ def read_json_log(path: Path) -> Log:
 
 
 def read_archive(path: Path) -> Log:
+    # Archives are compressed with Zstandard, which Python has from 3.14 on.
+    modules = ("compression.zstd", "zipfile") if sys.version_info >= (3, 14) else _BACKPORTS
+    zstd, zipfile = (require(name, "inspect") for name in modules)
     try:
         with open_file(path) as data, zipfile.ZipFile(data) as archive, expecting(_WHAT, path.name):
 
@@ -56,7 +53,7 @@ def read_archive(path: Path) -> Log:
             header = read("header.json" if "header.json" in names else "_journal/start.json")
             samples = (n for n in names if n.startswith("samples/") and n.endswith(".json"))
             return _log(path, header, map(read, samples))
-    except (zipfile.BadZipFile, zlib.error, ZstdError, EOFError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, zstd.ZstdError, EOFError, RuntimeError) as error:
         raise InputError(
             f"{path.name}: this is not a whole .eval archive ({error}). Copy it again."
         ) from None

@@ -1,14 +1,17 @@
 import json
+import sys
 from datetime import UTC, datetime
+from importlib import import_module
 
 import pytest
 
 import evalrail
 from evalrail.api.importing import import_run
 from evalrail.errors import InputError
-from evalrail.importers.inspect_logs import zipfile
 from evalrail.store import Store
 from tests.store.stored import header, sample, write_log
+
+zipfile = import_module("zipfile" if sys.version_info >= (3, 14) else "backports.zstd.zipfile")
 
 pytestmark = pytest.mark.usefixtures("project")
 

@@ -105,21 +105,28 @@ def test_s3_requests_grow_with_the_runs_listed_and_not_those_stored(
 
 READING = """
 import sys
+sys.modules.update(dict.fromkeys(["prefect", "litellm", "duckdb", "backports.zstd"]))
 from evalrail.cli.app import app
 for command in sys.argv[1:]:
     assert not app(command.split("|"), standalone_mode=False), command
-print(sorted({"prefect", "litellm"} & set(sys.modules)))
 """
 
 
-def test_commands_that_only_read_never_import_prefect(add_run):
+def test_commands_that_only_read_need_neither_prefect_nor_an_extra(add_run):
     add_run(1), add_run(2)
-    commands = ["--help", "runs", "show", "show|--case|c0", "compare|latest~1|latest"]
-    commands += ["sql|from results", "export|latest|-o|out.csv", "import|log.json"]
-    commands += ["prune|--before|2026-01-02|--yes"]
+    commands = ["--help", "runs", "show", "show|--case|c0", "compare|latest~1|latest", "report"]
+    commands += ["export|latest|-o|out.csv", "import|log.json", "prune|--before|2026-01-02|--yes"]
 
     ended = subprocess.run(
         [sys.executable, "-c", READING, *commands], capture_output=True, text=True
     )
 
-    assert ended.stdout.splitlines()[-2:] == ["Deleted 1 run.", "[]"], ended.stderr
+    assert ended.stdout.splitlines()[-1] == "Deleted 1 run.", ended.stderr
+
+
+def test_a_command_that_needs_an_extra_says_how_to_install_it(cli, monkeypatch):
+    for module in ("duckdb", "backports.zstd", "compression.zstd"):
+        monkeypatch.setitem(sys.modules, module, None)
+
+    assert 'pip install ".[sql]"' in cli("sql", "from runs").err
+    assert 'pip install ".[inspect]"' in cli("import", "log.eval").err
