@@ -76,13 +76,13 @@ def usual(request):
 
 
 class Provider:
-    def __init__(self, port=0):
+    def __init__(self, port=0, tls=None):
         self.requests = []
         self.in_flight = self.peak = 0
         self._handlers = {}
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        self.port = self._call(self._start(port))
+        self.port = self._call(self._start(port, tls))
         self.root = f"http://127.0.0.1:{self.port}"
         self.url = f"{self.root}/v1"
 
@@ -114,14 +114,14 @@ class Provider:
     def _call(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    async def _start(self, port):
+    async def _start(self, port, tls):
         app = web.Application(client_max_size=2**26)
         app.router.add_route("*", "/{path:.*}", self._serve)
         self._runner = web.AppRunner(
             app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True
         )
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", port).start()
+        await web.TCPSite(self._runner, "127.0.0.1", port, ssl_context=tls).start()
         return self._runner.addresses[0][1]
 
     async def _serve(self, incoming):

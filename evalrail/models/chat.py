@@ -113,7 +113,7 @@ class Chat(Source):
         if compatible and endpoint.client == "auto":
             from evalrail.models.direct import Direct
 
-            return Direct(endpoint, key, self._headers, "extra_body" in self._params)
+            return Direct(endpoint, self.label, key, self._headers)
         from evalrail.models.through_litellm import ThroughLiteLLM
 
         # OpenAI's client insists on a key even for a local server that wants none.

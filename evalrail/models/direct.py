@@ -1,8 +1,7 @@
 """The client for endpoints that speak OpenAI's protocol, and so need no translation."""
 
 from typing import Any
-
-from yarl import URL
+from urllib.parse import urlsplit
 
 from evalrail.models.posting import Poster, parse_json
 from evalrail.models.spec import Endpoint
@@ -11,14 +10,15 @@ from evalrail.schemas.keys import to_json
 
 class Direct(Poster):
     def __init__(
-        self, endpoint: Endpoint, key: str | None, headers: dict[str, str], extra_body: bool
+        self, endpoint: Endpoint, label: str, key: str | None, headers: dict[str, str]
     ) -> None:
-        base = URL(str(endpoint.api_base))
+        base = urlsplit(str(endpoint.api_base))
         path = base.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-        bearer = {"Authorization": f"Bearer {key}"} if key and not base.user else {}
-        super().__init__(base.with_path(path, keep_query=True), bearer)
-        self._headers.update(headers)
-        self._extra_body = extra_body
+        bearer = {"Authorization": f"Bearer {key}"} if key and not base.username else {}
+        super().__init__(
+            label, base._replace(path=path).geturl(), bearer | headers, endpoint.timeout
+        )
+        self._extra_body = endpoint.params.get("extra_body") is not None
 
     async def complete(self, body: str) -> tuple[Any, str, float | None]:
         if self._extra_body:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import polars as pl
-from yarl import URL
 
 from evalrail.errors import InputError
 from evalrail.models.failure import Failure, Kind
@@ -26,7 +26,9 @@ class HttpModel(Source):
     def __init__(self, endpoint: Endpoint, label: str, http: Http) -> None:
         super().__init__(endpoint, label)
         self._http, self._headers = http, endpoint.headers | http.headers
-        self._poster = Poster(URL(http.url), self._headers)
+
+    def connect(self) -> None:
+        _ = self._poster
 
     def identity(self) -> Any:
         paths = self._http.model_dump(include={"answer", *_PATHS})
@@ -73,7 +75,12 @@ class HttpModel(Source):
             raise Failure(Kind.REJECTED, f"the response cannot be read ({error})", raw) from None
 
     async def close(self) -> None:
-        await self._poster.close()
+        if "_poster" in vars(self):
+            await self._poster.close()
+
+    @cached_property
+    def _poster(self) -> Poster:
+        return Poster(self.label, self._http.url, self._headers, self.endpoint.timeout)
 
 
 def _texts(value: Any) -> Iterator[str]:

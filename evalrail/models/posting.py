@@ -2,55 +2,65 @@
 
 import json
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
 
-import aiohttp
 import orjson
-from multidict import CIMultiDict
-from yarl import URL
+from pyreqwest.client import Client, ClientBuilder
+from pyreqwest.exceptions import DetailedPyreqwestError
+from pyreqwest.http import HeaderMap, Url
 
+from evalrail.errors import InputError
 from evalrail.models.failure import Failure, Kind, from_status
 
 
 class Poster:
-    def __init__(self, url: URL, headers: Mapping[str, str]) -> None:
-        self._url = url
-        self._headers = CIMultiDict({"Content-Type": "application/json"})
-        self._headers.update(headers)
-        self._session: aiohttp.ClientSession | None = None
+    """The sending is done on a native thread, which leaves the event loop a fifth of the work."""
+
+    def __init__(self, label: str, url: str, headers: Mapping[str, str], timeout: float) -> None:
+        self._timeout = min(timeout, timedelta.max.days)
+        self._client: Client | None = None
+        self._headers = HeaderMap({"Content-Type": "application/json", "User-Agent": "evalrail"})
+        try:
+            self._url = Url(url)
+            self._headers.update(headers)
+        except ValueError as error:
+            # What follows the colon may be a secret.
+            cause = str(error).partition(":")[0].lower()
+            raise InputError(f"{label}: its URL or a header cannot be sent ({cause}).") from None
 
     async def post(self, body: str) -> str:
         """Return the body of a successful response. Raises Failure."""
-        session = self._session or self._open()
         try:
-            # Following a redirect could hand the headers to another host.
-            async with session.post(self._url, data=body.encode(), allow_redirects=False) as answer:
-                text = (await answer.read()).decode(errors="replace")
-        except (aiohttp.ClientError, OSError) as error:
-            place = f"{self._url.host}:{self._url.port}"
-            cause = getattr(error, "strerror", None) or type(error).__name__
+            client = self._client or self._open()
+            answer = await client.post(self._url).body_text(body).build().send()
+            text = str(await answer.bytes(), errors="replace")
+        except DetailedPyreqwestError as error:
+            place = f"{self._url.host_str}:{self._url.port_or_known_default}"
+            # The innermost cause is the telling one, and unlike the outermost it holds no URL.
+            *_, cause = error.message, *(c["message"] for c in (error.details["causes"] or [])[1:])
             raise Failure(Kind.TRANSIENT, f"{place} cannot be reached ({cause})") from None
         if answer.status >= 300:
             raise from_status(answer.status, text, answer.headers)
         return text
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
-            self._session = None
+        if self._client:
+            await self._client.close()
+            self._client = None
 
-    def _open(self) -> aiohttp.ClientSession:
-        # aiohttp's trust_env would look the proxy up again for every request.
-        direct = proxy_bypass(f"{self._url.host}:{self._url.port}")
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers=self._headers,
-            proxy=None if direct else getproxies().get(self._url.scheme),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
+    def _open(self) -> Client:
+        self._client = (
+            ClientBuilder()
+            .default_headers(self._headers)
+            # Following a redirect could hand the headers to another host.
+            .follow_redirects(False)
+            .connect_timeout(timedelta(seconds=10))
+            # A cancelled request stays open. This hangs up, so that the model stops working on it.
+            .timeout(timedelta(seconds=self._timeout + 0.1))
+            .build()
         )
-        return self._session
+        return self._client
 
 
 def parse_json(text: str) -> Any:
