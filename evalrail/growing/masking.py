@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import phonenumbers
 import regex
-from stdnum import iban, luhn
 
 from evalrail.cases.values import unpacked
 from evalrail.errors import InputError
+from evalrail.files.extras import require
 from evalrail.files.problems import quoted
 from evalrail.models.secrets import is_secret_param
 from evalrail.schemas.case import written_json
@@ -82,8 +81,11 @@ class Masker:
     """Puts a name such as [EMAIL] in place of each finding, and counts them in `found`."""
 
     def __init__(self, regions: Sequence[str] = (), patterns: Sequence[str] = ()) -> None:
+        self._phonenumbers, self._iban, self._luhn = (
+            require(name, "harvest") for name in ("phonenumbers", "stdnum.iban", "stdnum.luhn")
+        )
         self._regions = list(dict.fromkeys([*REGIONS, *map(str.upper, regions)]))
-        for region in set(self._regions) - phonenumbers.SUPPORTED_REGIONS:
+        for region in set(self._regions) - self._phonenumbers.SUPPORTED_REGIONS:
             raise InputError(f"--region: {quoted(region)} is no country's code. Write it as in DE.")
         try:
             self._own = list(map(regex.compile, patterns))
@@ -136,33 +138,32 @@ class Masker:
                 yield from ((*found.span(), kind) for found in pattern.finditer(text))
         for found in _IBAN.finditer(text, overlapped=True):
             ends = range(len(found[0]), 14, -1)
-            if end := next((end for end in ends if iban.is_valid(found[0][:end])), 0):
+            if end := next((end for end in ends if self._iban.is_valid(found[0][:end])), 0):
                 yield found.start(), found.start() + len(found[0][:end].rstrip()), "ID"
         for found in _NUMBERS.finditer(_DATE.sub(_usual, text)):
             # Each of 3.14159265358 and 20000-12600=7400 holds a valid phone number.
             is_sum = "-" in found[0] and regex.match(" ?= ?[0-9$]", text, pos=found.end())
             if not (is_sum or _DECIMAL.fullmatch(found[0])):
-                for start, end, kind in (*_cards(found[0]), *self._phones(found[0])):
+                for start, end, kind in (*self._cards(found[0]), *self._phones(found[0])):
                     yield found.start() + start, found.start() + end, kind
 
     def _phones(self, text: str) -> Iterator[Span]:
+        library = self._phonenumbers
         # After a "+" the right length is enough. Without one, most numbers have a right length.
-        tries: list[tuple[str | None, int]] = [(None, phonenumbers.Leniency.POSSIBLE)]
-        tries += [(region, phonenumbers.Leniency.VALID) for region in self._regions]
-        for region, leniency in tries:
-            for found in phonenumbers.PhoneNumberMatcher(text, region, leniency, sys.maxsize):
+        for region in (None, *self._regions):
+            leniency = library.Leniency.VALID if region else library.Leniency.POSSIBLE
+            for found in library.PhoneNumberMatcher(text, region, leniency, sys.maxsize):
                 yield found.start, found.end, "PHONE"
 
-
-def _cards(text: str) -> Iterator[Span]:
-    """Try each run of whole groups, since an expiry date often follows a card's number."""
-    groups = list(_DIGITS.finditer(text))
-    for first, opening in enumerate(groups):
-        digits = ""
-        for group in groups[first : first + 5] if len(opening[0]) >= 4 else ():
-            digits += group[0]
-            if 13 <= len(digits) <= 19 and digits[0] in "23456" and luhn.is_valid(digits):
-                yield opening.start(), group.end(), "CARD"
+    def _cards(self, text: str) -> Iterator[Span]:
+        """Try each run of whole groups, since an expiry date often follows a card's number."""
+        groups = list(_DIGITS.finditer(text))
+        for first, opening in enumerate(groups):
+            digits = ""
+            for group in groups[first : first + 5] if len(opening[0]) >= 4 else ():
+                digits += group[0]
+                if 13 <= len(digits) <= 19 and digits[0] in "23456" and self._luhn.is_valid(digits):
+                    yield opening.start(), group.end(), "CARD"
 
 
 def _usual(found: regex.Match[str]) -> str:

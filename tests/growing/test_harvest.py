@@ -1,4 +1,5 @@
 import json
+import sys
 
 import polars as pl
 import pytest
@@ -179,4 +180,13 @@ def test_the_judge_goes_by_criteria_that_need_no_answer(judged, provider, log, o
 def test_a_log_that_cannot_be_graded_is_refused(judged, provider, log, row, arguments, message):
     with pytest.raises(InputError, match=message):
         evalrail.harvest_cases(judged(), log([row]), "review.csv", **arguments)
+    assert not provider.requests
+
+
+@pytest.mark.parametrize("library", ["phonenumbers", "stdnum.iban"])
+def test_without_its_extra_nothing_goes_on_unmasked(judged, provider, log, monkeypatch, library):
+    monkeypatch.setitem(sys.modules, library, None)
+
+    with pytest.raises(InputError, match=r'pip install "\.\[harvest\]"'):
+        evalrail.harvest_cases(judged(), log([{"input": "a", "output": "b"}]), "review.csv")
     assert not provider.requests
