@@ -23,6 +23,8 @@ _NUMBER = r"^[-+]?[0-9]+(\.[0-9]+)?$"
 _SHEET_ROWS = 1_048_575
 _CELL_UNITS = 32_767
 CUT = " [cut: too long for a cell]"
+# The Text format. In any other, a spreadsheet turns a typed 007 into 7 and 1/2 into a date.
+_AS_TYPED = "@"
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
@@ -123,14 +125,17 @@ def _workbook(frames: Frames, file: IO[bytes]) -> None:
     sheet.freeze_panes = "A2"
     for number, column in enumerate(frame, 1):
         longest = max(map(len, map(str, [column.name, *column.head(100)])))
-        sheet.column_dimensions[get_column_letter(number)].width = min(longest + 2, 60)
+        style = sheet.column_dimensions[get_column_letter(number)]
+        style.width = min(max(longest + 2, 12), 60)
+        if column.dtype == pl.String:
+            style.number_format, style.alignment = _AS_TYPED, wrapped
 
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
         made = WriteOnlyCell(sheet, _fitted(value))
         # openpyxl would store "=2+3" as a formula, and "#N/A" as an error.
-        made.data_type, made.alignment = "s", wrapped
+        made.data_type, made.number_format, made.alignment = "s", _AS_TYPED, wrapped
         return made
 
     for row in chain([frame.columns], frame.iter_rows()):

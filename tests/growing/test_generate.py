@@ -112,8 +112,9 @@ def test_text_stays_text_from_the_model_to_the_dataset(suite, provider, project,
     else:
         book = openpyxl.load_workbook(file)
         for _, asked, expected, *_ in book.active.iter_rows(min_row=2):
-            assert asked.data_type == "s"
+            assert (asked.data_type, expected.number_format) == ("s", "@")
             expected.value = "007"
+        assert book.active.column_dimensions["C"].number_format == "@"
         book.save(file)
 
     evalrail.accept_cases(path, file)
