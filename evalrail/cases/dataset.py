@@ -1,5 +1,6 @@
 """Where a suite's cases come from, and how to read them."""
 
+import codecs
 import io
 import re
 from dataclasses import dataclass, field
@@ -120,7 +121,8 @@ class Dataset(Settings):
             io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
         except LookupError:
             raise ValueError(f'there is no encoding "{encoding}". Try cp1252 or gb18030.') from None
-        return encoding
+        # The default is UTF-8 too, and passes over a byte-order mark.
+        return None if codecs.lookup(encoding or "utf-8").name.startswith("utf-8") else encoding
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

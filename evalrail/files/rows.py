@@ -28,7 +28,7 @@ _TEXT_READERS = {
     ".tsv": delimited_rows,
 }
 _SUFFIXES = [*_TEXT_READERS, ".xlsx", ".parquet"]
-_MEND_ENCODING = "Save it as UTF-8, or name its code page in `dataset`, as in `encoding: cp1252`."
+_MEND_ENCODING = "Save it as UTF-8, or give `dataset` its `encoding`, such as cp1252 or utf-16."
 
 
 def read_rows(path: Path, likely: Sequence[str] = ()) -> Rows:

@@ -1,7 +1,6 @@
 """A user's file as bytes or text."""
 
 import io
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,15 +25,12 @@ def open_file(path: Path) -> IO[bytes]:
 def decoding(
     data: IO[bytes], name: str, encoding: str | None = None, mend: str = "Save it as UTF-8."
 ) -> Iterator[IO[str]]:
-    """Read bytes as text with plain line ends: UTF-8, -16 or -32 unless told otherwise."""
-    encoding = encoding or json.detect_encoding(data.read(4))
-    data.seek(0)
-    with io.TextIOWrapper(data, encoding) as text:
+    """Read bytes as text with plain line ends."""
+    with io.TextIOWrapper(data, encoding or "utf-8-sig") as text:
         try:
             yield text
         except UnicodeError:
-            kind = encoding.upper().removesuffix("-SIG")
-            raise InputError(f"{name}: this is not {kind} text. {mend}") from None
+            raise InputError(f"{name}: this is not {encoding or 'UTF-8'} text. {mend}") from None
 
 
 def read_text(path: Path) -> str:

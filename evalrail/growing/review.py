@@ -122,7 +122,7 @@ def read(path: Path, pool: Pool) -> Review:
 
 def reworded(error: Exception) -> str:
     """Take out of a reader's message the advice that holds only for a suite's dataset."""
-    message = re.sub(r", or name its code page in `dataset`.*", ".", str(error))
+    message = re.sub(r", or give `dataset` its `encoding`.*", ".", str(error))
     message = re.sub(r"Choose, by adding to `dataset`: (sheet|under).*", "Keep one.", message)
     return message.replace("Check `dataset`.", "Check the path.")
 

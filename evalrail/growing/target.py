@@ -1,9 +1,7 @@
 """The file that accepted cases go into."""
 
-import codecs
 import glob
 import io
-import json
 import os
 from collections.abc import Collection
 from fnmatch import fnmatch
@@ -103,12 +101,8 @@ class Target:
     def _open(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self.cases = self.read(self._data)
-        self._encoding = _exact(
-            dataset.encoding or json.detect_encoding(self._data[:4]), self._data
-        )
+        self._encoding = dataset.encoding or "utf-8"
         text = self._data.decode(self._encoding)
-        if text.encode(self._encoding) != self._data:
-            raise InputError(f"{self.path.name} cannot be written back as it is. Save it as UTF-8.")
         self._text = text.removeprefix("\ufeff")
         self._mark = text[: len(text) - len(self._text)]
         tabular = self.path.suffix.lower() in (".csv", ".tsv")
@@ -129,11 +123,3 @@ def _bytes_of(path: Path) -> bytes | None:
         return None
     with open_file(path) as file:
         return file.read()
-
-
-def _exact(encoding: str, data: bytes) -> str:
-    """Name the codec that keeps a byte-order mark as a character, and with it the byte order."""
-    name = codecs.lookup(encoding).name.removesuffix("-sig")
-    if name in ("utf-16", "utf-32"):
-        return f"{name}-le" if data.startswith(codecs.BOM_UTF16_LE) else f"{name}-be"
-    return name

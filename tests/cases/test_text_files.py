@@ -27,7 +27,6 @@ SAVED = {
     "semicolons.csv": TABS.replace("\t", ";"),
     "sep line.csv": "sep=;\n" + TABS.replace("\t", ";"),
     "tabs.csv": TABS,
-    "unicode text.csv": TABS.encode("utf-16"),
     "title.csv": "Geography, week 3\n\n" + CLEAN,
     "padded title.csv": "Question,,\n,,\n" + CLEAN,
     "header.csv": CLEAN.replace("id,question,answer", "ID, Question ,ANSWER"),
@@ -38,7 +37,7 @@ SAVED = {
     "plain.tsv": TABS,
     "zipped.csv.gz": gzip.compress(CLEAN.encode()),
     "plain.jsonl": LINES,
-    "windows.jsonl": ("\n" + LINES.replace("\n", "\r\n\r\n")).encode("utf-16"),
+    "windows.jsonl": "\n" + LINES.replace("\n", "\r\n\r\n"),
     "joined.jsonl": "\ufeff" + LINES.replace("\n", "\n\ufeff", 1).strip(),
     "zipped.jsonl.gz": gzip.compress(LINES.encode()),
     "list.jsonl": json.dumps(ROWS),
@@ -139,7 +138,8 @@ def test_quotes_in_a_tsv_file_are_text_unless_they_quote_whole_cells(read):
         ("c.csv", 'input,n\na,1\n"b,2\nc,3\n', "c.csv, line 3: a quote is out of place"),
         ("c.csv", "a,1\ninput,expected\nz,2\n", "c.csv, line 1: this looks like data"),
         ("c.csv", "```\ninput,n\na,1\n```\n", "Remove the code fence"),
-        ("c.csv", "input\nCafé\n".encode("cp1252"), "`encoding: cp1252`"),
+        ("c.csv", "input\nCafé\n".encode("cp1252"), "its `encoding`, such as cp1252"),
+        ("c.tsv", TABS.encode("utf-16"), "c.tsv: this is not UTF-8 text. Save it as UTF-8"),
         ("c.yaml", "- input: a\n  input: b\n", 'line 2: the key "input" is also on line 1'),
         ("c.yaml", "- input: a\n- input: Say: hi\n", "c.yaml, line 2"),
         ("c.yaml", "- input: Say: hi\n", 'Put a value that holds ": " in quotes'),
@@ -171,8 +171,11 @@ def test_all_the_faulty_rows_are_reported_together(refusal):
     assert lines[20:] == ["... and 5 more."]
 
 
-def test_a_code_page_is_read_when_it_is_named(read):
-    assert read("c.csv", "input\n你好\n".encode("gbk"), encoding="gb18030")[0].input == "你好"
+@pytest.mark.parametrize(
+    ("saved", "named"), [("gbk", "gb18030"), ("utf-16", "utf-16"), ("utf-8-sig", "UTF8")]
+)
+def test_an_encoding_is_read_when_it_is_named(read, saved, named):
+    assert read("c.csv", "input\n你好\n".encode(saved), encoding=named)[0].input == "你好"
 
 
 @pytest.mark.parametrize("name", ["c.json", "c.yaml"])
@@ -228,8 +231,8 @@ def test_sizes_past_the_limits_are_refused(refusal, monkeypatch):
     assert "holds more than" in refusal("c.jsonl.gz", gzip.compress(content.encode()))
 
 
-def test_a_suite_file_may_be_utf_16_but_not_several_documents(save):
-    text = read_text(save("suite.yaml", "a: False\r\nb: no\r\n".encode("utf-16")))
+def test_a_suite_file_may_come_from_windows_but_not_be_several_documents(save):
+    text = read_text(save("suite.yaml", "\ufeffa: False\r\nb: no\r\n"))
 
     assert parse_yaml(text, "suite.yaml", SettingsLoader) == {"a": False, "b": "no"}
     with pytest.raises(InputError, match="several documents"):

@@ -104,11 +104,11 @@ KEPT = {
             "fields": {"input": "Frage", "expected": "Lösung"},
         },
     ),
-    "big-endian tsv with bare quotes": (
+    "utf-16 tsv with bare quotes": (
         "c.tsv",
         '\ufeffinput\texpected\n"A" b\tx\n',
         '\ufeffinput\texpected\torigin\n"A" b\tx\t\nNé?\t007\tgenerated\n',
-        {"codec": "utf-16-be"},
+        {"codec": "utf-16-le", "encoding": "utf-16"},
     ),
 }
 
