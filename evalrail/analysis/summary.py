@@ -15,8 +15,8 @@ from evalrail.schemas.summary import (
     Tokens,
 )
 
-_ANSWERED = pl.col("outcome") != "error"
-_REUSED = pl.col("reused_from").is_not_null()
+ANSWERED = pl.col("outcome") != "error"
+REUSED = pl.col("reused_from").is_not_null()
 
 
 def summarise(name: str, scores: pl.DataFrame, repeats: int) -> ModelSummary:
@@ -35,7 +35,7 @@ def summarise(name: str, scores: pl.DataFrame, repeats: int) -> ModelSummary:
         outcomes=Outcomes.model_validate(dict(scores["outcome"].value_counts().iter_rows())),
         scorers=_scorer_means(scores),
         score=scores.select(pl.col("score").mean()).item(),
-        reused=scores.select(_REUSED.sum()).item(),
+        reused=scores.select(REUSED.sum()).item(),
         cost_usd=paid_for(scores),
         tokens=_tokens(scores),
         latency=latency_of(scores),
@@ -57,15 +57,19 @@ def _scorer_means(scores: pl.DataFrame) -> dict[str, float | None]:
 
 
 def paid_for(scores: pl.DataFrame) -> float | None:
-    return _cost(scores.filter(_ANSWERED | pl.col("cost_usd").is_not_null()))
+    """Return a model's cost. With no price at all it is unknown, even if nothing was paid."""
+    return cost_of(scores, ANSWERED, REUSED) if scores["cost_usd"].count() else None
 
 
-def _cost(replies: pl.DataFrame) -> float | None:
-    """What this run paid. It is unknown if any reply's cost is, and reused replies are free."""
-    paid = replies.filter(~_REUSED)["cost_usd"]
-    if paid.has_nulls() or not replies["cost_usd"].count():
-        return None
-    return round(float(paid.sum()), 10)
+def cost_of(
+    rows: pl.DataFrame, answered: pl.Expr, reused: pl.Expr, column: str = "cost_usd"
+) -> float | None:
+    """What was paid. It is unknown if any answer's cost is, and reused ones are free."""
+    cost = pl.col(column)
+    total, unpriced = rows.select(
+        cost.filter(~reused).sum(), unpriced=(answered & ~reused & cost.is_null()).any()
+    ).row(0)
+    return None if unpriced else round(float(total), 10)
 
 
 def _tokens(scores: pl.DataFrame) -> Tokens:
@@ -99,11 +103,7 @@ def judge_use(scores: pl.DataFrame) -> JudgeUse | None:
     asked = scores.filter(pl.col("judge_reused").is_not_null())
     if asked.is_empty():
         return None
-    billed = asked.filter(
-        pl.col("judge_passed").is_not_null() | pl.col("judge_cost_usd").is_not_null()
+    cost = cost_of(
+        asked, pl.col("judge_passed").is_not_null(), pl.col("judge_reused"), "judge_cost_usd"
     )
-    billed = billed.select(
-        cost_usd="judge_cost_usd", reused_from=pl.when("judge_reused").then(pl.lit("store"))
-    )
-    reused = int(asked["judge_reused"].sum())
-    return JudgeUse(replies=asked.height, reused=reused, cost_usd=_cost(billed))
+    return JudgeUse(replies=asked.height, reused=int(asked["judge_reused"].sum()), cost_usd=cost)

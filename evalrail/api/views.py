@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from evalrail.analysis.results import RESULTS, VARIANTS
 from evalrail.api.reading import Run
 from evalrail.schemas.keys import to_json
 from evalrail.schemas.run import Shard
-from evalrail.schemas.summary import Outcomes
+from evalrail.schemas.summary import Outcomes, Purpose
 from evalrail.schemas.tables import CASES, REPLIES, SCORES
 from evalrail.store.replies import replies_log
 
@@ -27,6 +27,8 @@ _RUNS: Columns = {
     **dict.fromkeys(["models", "tags"], pl.List(pl.String)),
     "partial": pl.Boolean,
     **dict.fromkeys(["cases", "repeats"], pl.Int64),
+    "cost_usd": pl.Float64,
+    "costs": pl.Struct(dict.fromkeys(get_args(Purpose), pl.Float64)),
     **dict.fromkeys(["git_commit", "dataset_hash", "scoring_id", "grading"], pl.String),
     **dict.fromkeys(["settings", "summary"], pl.String),
 }
@@ -80,6 +82,7 @@ def _runs(run: Run) -> Iterator[Piece]:
         "models": [model.name for model in manifest.models],
         "cases": manifest.cases.count,
         "grading": run.scoring and run.scoring.grading,
+        "costs": dict.fromkeys(get_args(Purpose), 0) | summary.costs if summary.costs else None,
         "settings": to_json(manifest.settings),
         "summary": summary.model_dump_json(),
     }

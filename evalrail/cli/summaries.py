@@ -7,7 +7,7 @@ from evalrail.api.reading import Run
 from evalrail.cli.console import plain, say, show_table, table
 from evalrail.cli.reporting import show_diagnosis
 from evalrail.cli.trajectories import step_rows
-from evalrail.report.rows import figure_rows, remarks
+from evalrail.report.rows import figure_rows, remarks, whole_cost
 from evalrail.schemas.diagnosis import Diagnosis
 from evalrail.schemas.summary import ModelSummary, Summary
 
@@ -93,6 +93,8 @@ def _show_figures(models: list[ModelSummary]) -> None:
 
 
 def _closing_lines(summary: Summary) -> Iterator[tuple[str, str]]:
+    if cost := whole_cost(summary):
+        yield cost, ""
     for line in remarks(summary):
         yield line, "yellow"
     for finding in (finding for model in summary.models for finding in model.findings):

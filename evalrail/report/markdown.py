@@ -8,7 +8,7 @@ from evalrail.files.problems import counted
 from evalrail.report.browsing import Filters
 from evalrail.report.overview import Overview
 from evalrail.report.problems import Result, evidence, kinship, objections, said
-from evalrail.report.rows import figure_rows
+from evalrail.report.rows import figure_rows, whole_cost
 from evalrail.report.text import plain
 
 # GitHub refuses a comment of more than 65,536 characters.
@@ -40,6 +40,8 @@ def _blocks(view: Overview) -> Iterator[str]:
     yield f"Run `{summary.run_id}`, {summary.started_at:%Y-%m-%d %H:%M} UTC, {cases}."
     rows = ([_prose(name), *map(_prose, cells)] for name, cells in figure_rows(summary.models))
     yield _table(["", *map(_prose, names)], rows, figures=True)
+    if cost := whole_cost(summary):
+        yield _prose(cost)
     for name, shift in view.shifts.items():
         change, some = shift.change, ", ".join(map(_quoted, shift.regressed.head(10)))
         told = f"Against run {change.run_id}, {name} {moved(change)} ({flips(change)})."

@@ -3,7 +3,16 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from evalrail.report.figures import UNKNOWN, count, dollars, pass_rate, percent, seconds, span
+from evalrail.report.figures import (
+    UNKNOWN,
+    cost_range,
+    count,
+    dollars,
+    pass_rate,
+    percent,
+    seconds,
+    span,
+)
 from evalrail.report.judged import Row, judged_notes, judged_rows
 from evalrail.report.robustness import robustness_notes, robustness_rows, variants_cost
 from evalrail.schemas.summary import ModelSummary, Outcomes, Summary
@@ -14,6 +23,15 @@ def figure_rows(models: list[ModelSummary]) -> Iterator[tuple[str, list[str]]]:
     for name, cell in _rows(models):
         if any(cells := [cell(model) for model in models]):
             yield name, [str(text or UNKNOWN) for text in cells]
+
+
+def whole_cost(summary: Summary) -> str | None:
+    """Say what the run paid in all, if that is more than its models' rows show."""
+    known = [cost for cost in summary.costs.values() if cost is not None]
+    if not any(known) or list(summary.costs) == ["replies"]:
+        return None
+    parts = ", ".join(f"{purpose} {dollars(cost)}" for purpose, cost in summary.costs.items())
+    return f"Cost in all: {cost_range(sum(known), summary.cost_usd and sum(known))} ({parts})."
 
 
 def remarks(summary: Summary) -> list[str]:

@@ -13,6 +13,8 @@ from evalrail.schemas.record import Verdict as Verdict
 from evalrail.schemas.robustness import Robustness
 
 Origin = Literal["command", "schedule", "trigger", "import"]
+# "other" is for grading a baseline, and for failed attempts that a later one replaced.
+Purpose = Literal["replies", "judge", "embeddings", "paraphrases", "other"]
 
 UNRESOLVED = ["error", "grading_error"]
 
@@ -122,6 +124,9 @@ class Summary(Record):
     tags: list[str] = Field(default_factory=list)
     partial: bool = False
     models: list[ModelSummary]
+    # All that the run and this scoring paid, and its parts. Null stands for unknown.
+    cost_usd: float | None = None
+    costs: dict[Purpose, float | None] = Field(default_factory=dict)
     # Why a model or the judge was stopped, one sentence each.
     stopped: list[str] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)

@@ -12,13 +12,14 @@ from evalrail.analysis.sides import Side
 from evalrail.analysis.summary import summarise
 from evalrail.schemas.keys import digest
 from evalrail.schemas.run import CaseSet, Manifest, Scoring
-from evalrail.schemas.summary import ModelSummary, Summary
+from evalrail.schemas.summary import ModelSummary, Purpose, Summary
 from evalrail.stages.baselines import baselines_for, grading_key
+from evalrail.stages.costs import costs_of
 from evalrail.stages.job import Job
 from evalrail.stages.work import Work
 
 # Raise this when a change here could change a summary: it is part of the cache key.
-VERSION = 3
+VERSION = 4
 
 
 def sides_of(
@@ -51,7 +52,9 @@ def aggregate(
     ]
     cached = (scoring := scorings.find(run.run_id, scoring_id)) is not None
     if scoring is None:
-        models = _models(job, sides, sides_of(job, run, shards, varied=True), baselines)
+        varied = sides_of(job, run, shards, varied=True)
+        models = _models(job, sides, varied, baselines)
+        costs = costs_of(job, run, [*sides.values(), *varied.values()])
         scoring = Scoring(
             scoring_id=scoring_id,
             created_at=datetime.now(UTC),
@@ -63,7 +66,7 @@ def aggregate(
             variant_scores=variant_files,
             baselines=[b.side.graded for b in chosen if isinstance(b, Baseline) and b.regraded],
             report=job.suite.report,
-            summary=_summary(run, models, shards, scoring_id),
+            summary=_summary(run, models, shards, scoring_id, costs),
         )
         scorings.write(scoring)
     scorings.make_current(run.run_id, scoring_id)
@@ -88,12 +91,17 @@ def _models(
 
 
 def _summary(
-    run: Manifest, models: list[ModelSummary], shards: Sequence[Work], scoring_id: str
+    run: Manifest,
+    models: list[ModelSummary],
+    shards: Sequence[Work],
+    scoring_id: str,
+    costs: dict[Purpose, float | None],
 ) -> Summary:
     deciding = worst([finding for model in models for finding in model.findings])
     kinds = [kind for model in models for kind in model.robustness.values()]
     complete = not (any(m.outcomes.unresolved for m in models) or any(k.unresolved for k in kinds))
     stopped = [] if complete else [reason for work in shards for reason in work.stopped]
+    known = [cost for cost in costs.values() if cost is not None]
     return run.ungraded().model_copy(
         update={
             "status": "complete" if complete else "incomplete",
@@ -101,6 +109,8 @@ def _summary(
             "gate_reason": deciding and deciding.reason,
             "scoring_id": scoring_id,
             "models": models,
+            "costs": costs,
+            "cost_usd": round(sum(known), 10) if len(known) == len(costs) else None,
             "stopped": list(dict.fromkeys(stopped)),
             "notes": [note for model in models for note in _advice(model)],
         }

@@ -4,6 +4,7 @@ import polars as pl
 
 from evalrail.analysis.intervals import tango
 from evalrail.analysis.sides import Side
+from evalrail.analysis.summary import cost_of
 from evalrail.errors import InputError
 from evalrail.judge import Judge, pairwise
 from evalrail.judge.question import SAID
@@ -13,6 +14,7 @@ from evalrail.schemas.keys import digest
 from evalrail.schemas.pairwise import PREFERENCES, Loss, Pairwise
 from evalrail.schemas.run import Shard
 from evalrail.stages.aside import over_shards
+from evalrail.stages.collect import ANSWERED
 from evalrail.stages.escalate import judge_key
 from evalrail.stages.job import Job
 from evalrail.stages.requests import requests_for
@@ -93,8 +95,6 @@ def _tally(
     unresolved = pairs - resolved
     low = tango(lost.height + unresolved, wins, pairs)[0]
     high = tango(lost.height, wins + unresolved, pairs)[1]
-    paid = verdicts.filter(~pl.col("judge_reused"))
-    unpriced = paid.filter(pl.col("error").is_null())["judge_cost_usd"].has_nulls()
     return Pairwise(
         pairs=pairs,
         wins=wins,
@@ -106,7 +106,7 @@ def _tally(
         interval=((1 + low) / 2, (1 + high) / 2),
         order_changed=changed,
         order_changed_rate=changed / decided.height if decided.height else None,
-        cost_usd=None if unpriced else round(float(paid["judge_cost_usd"].sum()), 10),
+        cost_usd=cost_of(verdicts, ANSWERED, pl.col("judge_reused"), "judge_cost_usd"),
         first_losses=[Loss(**row) for row in lost.slice(0, listed).iter_rows(named=True)],
         stopped=[stopped] if stopped else [],
     )

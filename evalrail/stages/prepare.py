@@ -56,7 +56,7 @@ def _reopen(job: Job, run: Manifest) -> None:
     Validator(job, frozen_cases(job, run), expectations=False).validate()
     job.fresh = run.fresh
     if job.suite.budget:
-        job.spent = spent_on(job.store.replies.paid(run.run_id, SPEND_COLUMNS))
+        job.spent = spent_on(job.store.replies.paid(run_folder(run.run_id), SPEND_COLUMNS))
 
 
 def _keep_the_cap(job: Job, run: Manifest) -> None:

@@ -2,6 +2,7 @@
 
 runs/RUN/replies/SHARD/NAME.parquet             the models' replies
 runs/RUN/verdicts/SHARD/JUDGING/NAME.parquet    the judge's replies
+runs/RUN/embeddings/KEY/SHARD/NAME.parquet      the vectors behind `similarity`
 runs/RUN/paraphrases/KEY/NAME.parquet           the rewordings behind a run's variants
 runs/RUN/superseded/NAME.parquet                rows that lost at compaction, and a baseline's costs
 """
@@ -33,8 +34,14 @@ def verdicts_log(shard: Shard, judging: str) -> str:
     return f"runs/{shard.run_id}/verdicts/{shard.name}/{judging}/"
 
 
-def paraphrases_log(run_id: str, key: str) -> str:
-    return f"runs/{run_id}/paraphrases/{key}/"
+def embeddings_log(run_id: str, key: str, shard: Shard | None = None) -> str:
+    """With no shard, the folder that holds every shard's log."""
+    return f"runs/{run_id}/embeddings/{key}/{f'{shard.name}/' if shard else ''}"
+
+
+def paraphrases_log(run_id: str, key: str | None = None) -> str:
+    """With no key, the folder that holds every kind's log."""
+    return f"runs/{run_id}/paraphrases/{f'{key}/' if key else ''}"
 
 
 def superseded_log(run_id: str) -> str:
@@ -60,10 +67,10 @@ class ReplyFiles:
         files, rows = self._read_all(log, columns and list({*columns, *_RANKED_BY}))
         return files, (_ranked(rows)[0] if len(files) > 1 else rows).select(columns or pl.all())
 
-    def paid(self, run_id: str, columns: Sequence[str]) -> pl.DataFrame:
-        """Return every row that this run asked for itself, the judge's and the superseded too."""
+    def paid(self, folder: str, columns: Sequence[str]) -> pl.DataFrame:
+        """Return every row that was not reused, in a run's folder or a part of it."""
         wanted = list({*columns, *_RANKED_BY, "request_key", "reused_from"})
-        folders = [key for key in self._objects.list(f"runs/{run_id}/") if _holds_replies(key)]
+        folders = [key for key in self._objects.list(folder) if _holds_replies(key)]
         logs = sorted({key.rpartition("/")[0] + "/" for key in folders})
         rows = pl.concat([REPLIES.empty(wanted), *(self._read_all(g, wanted)[1] for g in logs)])
         rows = rows.filter(pl.col("reused_from").is_null())
@@ -120,7 +127,7 @@ class ReplyFiles:
 
 
 def _holds_replies(key: str) -> bool:
-    return key.split("/")[2] in ("replies", "verdicts", "paraphrases", "superseded")
+    return key.split("/")[2] in ("replies", "verdicts", "embeddings", "paraphrases", "superseded")
 
 
 def _ranked(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

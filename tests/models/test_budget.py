@@ -1,6 +1,7 @@
 """A budget is never exceeded. Each of the provider's replies uses 10 tokens in and 5 out."""
 
 import asyncio
+from pathlib import Path
 
 import pytest
 
@@ -38,7 +39,10 @@ def test_failed_attempts_count_as_requests_even_after_a_reply_replaced_them(prov
     from evalrail.models.budget import SPEND_COLUMNS, spent_on
 
     run = evalrail.load_run()
-    assert spent_on(run.store.replies.paid(run.summary.run_id, SPEND_COLUMNS)).requests == 10
+    assert (
+        spent_on(run.store.replies.paid(f"runs/{run.summary.run_id}/", SPEND_COLUMNS)).requests
+        == 10
+    )
 
 
 @pytest.mark.parametrize("budget", [{"usd": 0.6}, {"tokens": 600}])
@@ -135,9 +139,42 @@ def test_what_the_judge_was_paid_to_grade_a_baseline_carries_across_resumes(prov
     evalrail.api.pin(evalrail.run(suite(wrong=6)).run_id)
     provider.on("m", "yes")
     provider.requests.clear()
-    keys = {"judge": provider.endpoint(), "gate": {"baseline": "pinned"}}
-    evalrail.run(suite(wrong=6, budget={"requests": 8}, **keys))
+    keys = {"judge": provider.endpoint(price=PRICE), "gate": {"baseline": "pinned"}}
+    summary = evalrail.run(suite(wrong=6, budget={"requests": 8}, **keys))
+    assert summary.costs["other"] == pytest.approx(2 * 0.015)
 
     evalrail.resume("latest")
 
     assert (len(provider.asked("m")), len(provider.asked("judge"))) == (6, 2)
+
+
+def test_the_whole_cost_has_everything_that_was_paid_wherever_it_is_shown(provider, suite, cli):
+    vector = {"data": [{"embedding": [1, 2], "index": 0}], "usage": {"prompt_tokens": 4}}
+    provider.on("embedder", vector)
+    provider.on("writer", lambda request: f"Well. {request.text}")
+    keys = {
+        "models": [provider.model(price=PRICE)],
+        "judge": provider.endpoint(price=PRICE),
+        "scorers": ["exact", {"type": "similarity", **provider.endpoint("embedder", price=PRICE)}],
+        "perturb": [{"type": "paraphrase", **provider.endpoint("writer", price=PRICE)}],
+    }
+
+    ran = cli("run", suite(right=1, wrong=1, **keys))
+
+    counts = [len(provider.asked(name)) for name in ("m", "judge", "embedder", "writer")]
+    paid = [0.015 * 4, 0.015 * 2, 0.004 * counts[2], 0.015 * 2]
+    assert (counts[:2], counts[2] >= 2, counts[3]) == ([4, 2], True, 2)
+    shown = cli("show", "--json").json
+    assert list(shown["costs"]) == ["replies", "judge", "embeddings", "paraphrases"]
+    assert [*shown["costs"].values(), shown["cost_usd"]] == pytest.approx([*paid, sum(paid)])
+    found = evalrail.sql("select cost_usd, costs.embeddings, costs.other from runs").row(0)
+    assert found == pytest.approx((sum(paid), paid[2], 0))
+    reports = [cli("report", "latest", "-o", file) and Path(file) for file in ("r.md", "r.html")]
+    for text in (ran.out, *map(Path.read_text, reports)):
+        assert f"{sum(paid):.4f}" in text
+
+    keys["models"] = [provider.model()]
+    again = cli("run", suite(right=1, wrong=2, **keys))
+
+    assert "Cost in all: $0.0450 or more (replies unknown, judge $0.0300" in again.out
+    assert evalrail.load_run().summary.cost_usd is None
