@@ -11,7 +11,6 @@ from prefect import Flow
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.deployments.runner import RunnerDeployment
-from prefect.runner import Runner
 from prefect.types.entrypoint import EntrypointType
 
 from evalrail.errors import InputError
@@ -49,7 +48,7 @@ def deployments(service: Service) -> Iterator[RunnerDeployment]:
     for number, each in enumerate(service.schedules):
         when = _cron(f"schedules[{number}]", each.cron, each.timezone)
         kind = "self-check" if each.self_check else "schedule"
-        names[name := f"{kind}.{re.sub(r'[^A-Za-z0-9_-]', '_', each.suite)}"] += 1
+        names[name := f"{kind}." + re.sub(r"[^\w-]", "_", each.suite)] += 1
         name += f".{names[name]}" if names[name] > 1 else ""
         if each.self_check:
             yield deployment(self_check, name, when, suite=each.suite)
@@ -66,22 +65,25 @@ def deployments(service: Service) -> Iterator[RunnerDeployment]:
             yield deployment(daily_summary, f"daily.{number}", when, target=number)
 
 
-async def deploy(service: Service, runner: Runner) -> list[UUID]:
-    """Make Prefect's deployments those of the config. The runner takes those of no work pool."""
+def deploy(service: Service) -> list[UUID]:
+    """Make Prefect's deployments those of the config."""
     ids = []
-    async with get_client() as client:
-        before = await client.read_deployments(deployment_filter=deployments_of(service))
+    with get_client(sync_client=True) as client:
+        before = client.read_deployments(deployment_filter=deployments_of(service))
         for deployment in deployments(service):
-            # What someone has paused in Prefect stays paused.
-            deployment.paused = any(old.paused for old in before if old.name == deployment.name)
-            apply = deployment.aapply() if service.work_pool else runner.aadd_deployment(deployment)
-            ids.append(await apply)
-            if deployment.flow_name == watch.name and not deployment.paused:
+            # What someone has paused in Prefect stays paused, be it a deployment or its schedule.
+            old = [each for each in before if each.name == deployment.name]
+            deployment.paused = any(each.paused for each in old)
+            active = all(schedule.active for each in old for schedule in each.schedules)
+            for schedule in deployment.schedules or ():
+                schedule.active = active
+            ids.append(cast("UUID", deployment.apply()))
+            if deployment.flow_name == watch.name and active and not deployment.paused:
                 # The names that exist now must be on record before a new one can be told.
-                await client.create_flow_run_from_deployment(ids[-1])
-        for old in before:
-            if old.id not in ids:
-                await client.delete_deployment(old.id)
+                client.create_flow_run_from_deployment(ids[-1])
+        for each in before:
+            if each.id not in ids:
+                client.delete_deployment(each.id)
     return ids
 
 

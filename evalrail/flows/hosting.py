@@ -11,14 +11,15 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
+from prefect.client.orchestration import get_client
+from prefect.exceptions import ObjectNotFound
+from prefect.settings import temporary_settings
 
 from evalrail.errors import InputError, OrchestrationError
+from evalrail.flows.queue import IMPATIENT
 from evalrail.flows.server import ServedHere, TemporaryServer, configured_url, service_home
 from evalrail.models.secrets import redact
 from evalrail.suite.service import Service
-
-# Someone is waiting for every answer, and Prefect's client pauses for seconds between attempts.
-IMPATIENT = {"PREFECT_CLIENT_MAX_RETRIES": 0}
 
 
 class Host:
@@ -40,15 +41,13 @@ class Host:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        from prefect.settings import temporary_settings
-
         self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as stack:
             if url := configured_url():
                 self.settings = {"PREFECT_API_URL": url}
             else:
                 stack.enter_context(self._own_server())
-            stack.enter_context(temporary_settings(self.settings | IMPATIENT))  # type: ignore[arg-type]
+            stack.enter_context(temporary_settings(IMPATIENT | self.settings))
             self._check_server()
             if self._service.suites:
                 stack.enter_context(_held(self._lock("serve"), "This config"))
@@ -74,9 +73,6 @@ class Host:
                 self._server.stop()
 
     def _check_server(self) -> None:
-        from prefect.client.orchestration import get_client
-        from prefect.exceptions import ObjectNotFound
-
         pool = self._service.work_pool
         try:
             with get_client(sync_client=True) as client:

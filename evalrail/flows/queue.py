@@ -30,6 +30,8 @@ PATIENCE = 8
 # Seconds for which a count of the queue is added to, before Prefect is asked for it again.
 FRESH = 2
 UNANSWERED = (httpx.HTTPError, PrefectException, TimeoutError, OSError)
+# Prefect's client would pause for seconds between attempts, while someone waits for the answer.
+IMPATIENT: dict[Any, Any] = {"PREFECT_CLIENT_MAX_RETRIES": 0}
 
 # The deployments that take orders. The others have schedules.
 RUNS, RESCORINGS = "runs", "rescorings"

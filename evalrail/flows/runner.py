@@ -13,13 +13,18 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
 
 from filelock import FileLock
 from prefect.client.orchestration import get_client
+from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
+from prefect.settings import temporary_settings
 
 from evalrail.flows.deployments import deploy
-from evalrail.flows.queue import UNANSWERED
+from evalrail.flows.queue import IMPATIENT, UNANSWERED
 from evalrail.flows.recovery import Recovery
 from evalrail.suite.service import Service, ServiceRef
 
@@ -30,42 +35,62 @@ GRACE = 6
 _log = logging.getLogger("evalrail")
 
 
+class _Applied(RunnerDeployment):
+    """A runner applies each deployment that it is given, which would undo a pause made since."""
+
+    id: UUID
+
+    async def aapply(self, *_: Any, **__: Any) -> UUID:
+        return self.id
+
+
 def run(service: Service, lock: str) -> None:
-    runner = Runner(limit=service.max_running, prefetch_seconds=0, pause_on_shutdown=False)
     # The lock is free only once the last runner and its flows are gone.
     with FileLock(lock), get_client(sync_client=True) as client:
-        ids = asyncio.run(deploy(service, runner))
+        ids = deploy(service)
         recovery = Recovery(client, service, ids)
         if service.work_pool:
             recovery.watch_heartbeats()
         else:
             recovery.mark_dead()
-        polling = threading.Thread(target=asyncio.run, args=[_poll(runner)], daemon=True)
-        polling.start()
         print("ready", flush=True)
         # Flows share this output, and nobody reads the pipe from here on.
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        while polling.is_alive() and not stopping.wait(2 * POLL):
-            with suppress(*UNANSWERED):
-                recovery.resume_crashed()
+        flows: list[threading.Thread] = []
+        while not stopping.wait(POLL):
+            flows = [flow for flow in flows if flow.is_alive()]
+            try:
+                with temporary_settings(IMPATIENT):
+                    recovery.resume_crashed()
+                    if not service.work_pool and len(flows) < service.max_running:
+                        now = datetime.now(UTC)
+                        due = client.get_scheduled_flow_runs_for_deployments(ids, now, limit=1)
+                        flows += [_start(service, each.deployment_id) for each in due]
+            except UNANSWERED as error:
+                _log.warning("Prefect's server did not answer (%s).", type(error).__name__)
+                stopping.wait(5 * POLL)
         os.killpg(0, signal.SIGTERM)
-        polling.join(GRACE)
+        deadline = time.monotonic() + GRACE
+        for flow in flows:
+            flow.join(deadline - time.monotonic())
         if not service.work_pool:
             with suppress(*UNANSWERED):
                 recovery.requeue_interrupted()
 
 
-async def _poll(runner: Runner) -> None:
-    """`Runner.start` would kill every flow after three polls that Prefect does not answer."""
-    async with runner:
-        while not stopping.is_set():
-            try:
-                if runner.has_slots_available():
-                    await runner._get_and_submit_flow_runs()  # type: ignore[no-untyped-call]
-            except UNANSWERED as error:
-                _log.warning("Prefect's server did not answer (%s).", type(error).__name__)
-                await asyncio.sleep(5 * POLL)
-            await asyncio.sleep(POLL)
+def _start(service: Service, deployment: UUID | None) -> threading.Thread:
+    """Give a deployment's oldest flow run a runner of its own, which ends with it.
+
+    One that went on polling would kill all its flows as soon as Prefect missed three polls.
+    """
+
+    async def once() -> None:
+        runner = Runner(limit=1, prefetch_seconds=0, pause_on_shutdown=False)
+        await runner.aadd_deployment(_Applied(name=service.label, id=deployment))
+        await runner.start(run_once=True)
+
+    (thread := threading.Thread(target=asyncio.run, args=[once()], daemon=True)).start()
+    return thread
 
 
 def _watch_parent() -> None:
@@ -77,7 +102,7 @@ def _watch_parent() -> None:
 
 
 if __name__ == "__main__":
-    # It would say every second that it is at capacity.
+    # It would say at every start that it is at capacity.
     logging.getLogger("prefect.runner").setLevel(logging.WARNING)
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())

@@ -1,8 +1,5 @@
-import asyncio
-
 from fastapi.testclient import TestClient
 from prefect.client.orchestration import get_client
-from prefect.runner import Runner
 
 from evalrail.flows.deployments import deploy
 from evalrail.flows.regression import regression
@@ -28,7 +25,7 @@ def test_the_link_to_a_queued_run_already_leads_to_a_page(project, provider):
     site = Site(project, provider)
     site.suite("qa")
     service = Service.load(site.write())
-    deployments = asyncio.run(deploy(service, Runner()))
+    deployments = deploy(service)
 
     with TestClient(create_app(service, TOKEN), headers=BEARER) as http:
         run_id = http.post("/api/runs", json={"suite": "qa"}).json()["run_id"]

@@ -1,6 +1,5 @@
 """The web application on a real Prefect server, with no runner: what is queued stays so."""
 
-import asyncio
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -8,15 +7,13 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from fastapi.testclient import TestClient
 from prefect.client.orchestration import get_client
-from prefect.runner import Runner
 from prefect.settings import temporary_settings
 from prefect.states import Crashed, Failed, Running
 from prometheus_client.parser import text_string_to_metric_families
 
 import evalrail
 from evalrail.flows.deployments import deploy
-from evalrail.flows.hosting import IMPATIENT
-from evalrail.flows.queue import flow_runs
+from evalrail.flows.queue import IMPATIENT, flow_runs
 from evalrail.flows.recovery import Recovery
 from evalrail.service.app import create_app
 from evalrail.suite.service import Service
@@ -45,7 +42,7 @@ def start(site):
 
         def start(deployed=True, **keys):
             service = Service.load(site.write(triggers=list(map(site.trigger, SOURCES)), **keys))
-            ids = asyncio.run(deploy(service, Runner())) if deployed else []
+            ids = deploy(service) if deployed else []
             for deployment in ids:
                 stack.callback(prefect.delete_deployment, deployment)
             http = TestClient(create_app(service, TOKEN), follow_redirects=False)

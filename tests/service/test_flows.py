@@ -1,6 +1,5 @@
 """The service's flows, run in this process on a real Prefect server."""
 
-import asyncio
 import json
 from datetime import UTC, datetime, timedelta
 
@@ -9,7 +8,6 @@ from aiohttp import web
 from prefect.client.orchestration import get_client
 from prefect.exceptions import ObjectNotFound
 from prefect.flow_engine import run_flow
-from prefect.runner import Runner
 
 import evalrail
 from evalrail.flows.deployments import deploy
@@ -37,7 +35,7 @@ def deployed(prefect):
     ids = []
 
     def make(config):
-        ids[:] = asyncio.run(deploy(Service.load(config), Runner()))
+        ids[:] = deploy(Service.load(config))
         return ids
 
     yield make

@@ -1,6 +1,5 @@
 """The files in deployments/, with a real process worker."""
 
-import asyncio
 import secrets
 import shutil
 import subprocess
@@ -10,7 +9,6 @@ from pathlib import Path
 import pytest
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import WorkPoolCreate
-from prefect.runner import Runner
 from prefect.workers.process import ProcessWorker
 
 import evalrail
@@ -52,7 +50,7 @@ def prefect(*arguments):
 def test_a_worker_runs_the_deployments_of_prefect_yaml_and_of_the_example_service(pool):
     service = Service.load(Path("deployments/service.yaml"))
     create_app(service, "token")
-    runs, *_ = asyncio.run(deploy(service, Runner()))
+    runs, *_ = deploy(service)
     prefect("deploy", "--prefect-file", "deployments/prefect.yaml", "-n", "nightly", "--pool", pool)
     with get_client(sync_client=True) as client:
         asked = {"suite": "support-qa", "origin": "command"}
