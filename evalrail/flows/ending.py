@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from prefect import State, runtime
@@ -11,7 +12,7 @@ from prefect.exceptions import CancelledRun, FailedRun
 from prefect.states import Completed, Failed
 
 from evalrail.errors import EvalrailError, InputError
-from evalrail.flows.queue import REFUSED
+from evalrail.flows.queue import REFUSED, UNANSWERED
 from evalrail.flows.ticks import skipped
 from evalrail.schemas.summary import Origin
 from evalrail.stages.notifying import Notice, tell
@@ -19,12 +20,13 @@ from evalrail.suite.service import Service
 
 
 def concluded(service: Service, origin: Origin, notice: Notice) -> State[Any]:
-    """Leave a notice as an artifact, send it, and return the state that it calls for."""
+    """Send a notice, leave it as an artifact, and return the state that it calls for."""
+    tell(service, origin, notice)
     text = notice.text
     # No run of backticks in a reply can close a longer fence.
     fence = "`" * (3 + max(map(len, re.findall("`+", text)), default=0))
-    create_markdown_artifact(f"{fence}text\n{text}\n{fence}", _sync=True)  # type: ignore[call-arg]
-    tell(service, origin, notice)
+    with suppress(*UNANSWERED):
+        create_markdown_artifact(f"{fence}text\n{text}\n{fence}", _sync=True)  # type: ignore[call-arg]
     return (Completed if notice.good else Failed)(message=notice.title)
 
 
