@@ -46,3 +46,7 @@ class Delivery(Record):
 
     run_ids: list[str] = Field(default_factory=list)
     reason: str | None = None
+
+
+class Problem(Record):
+    error: str

@@ -13,6 +13,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from evalrail import errors
 from evalrail.flows.queue import open_queue
+from evalrail.schemas.service import Problem
 from evalrail.schemas.settings import explain
 from evalrail.service import health, hooks, pages, rest
 from evalrail.service.access import Access, Guard, sign_in_routes
@@ -53,6 +54,7 @@ def create_app(service: Service, token: str) -> FastAPI:
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,
+        responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}},
     )
     access = Access(token)
     app.add_middleware(Guard, access=access)

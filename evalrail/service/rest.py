@@ -1,6 +1,8 @@
 """The REST API. A request names things that the config holds, and can supply none."""
 
 import asyncio
+import re
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Response
@@ -14,7 +16,7 @@ from evalrail.flows.queue import RESCORINGS, RUNS, Order
 from evalrail.schemas.comparison import Comparison
 from evalrail.schemas.diagnosis import Diagnosis
 from evalrail.schemas.run import new_run_id
-from evalrail.schemas.service import Rescoring, RunStatus, Standing, Unstarted
+from evalrail.schemas.service import Rescoring, RunStatus, Unstarted
 from evalrail.schemas.summary import Summary
 from evalrail.service.access import DOCUMENTED
 from evalrail.service.context import Here
@@ -76,18 +78,22 @@ def get_diagnosis(run: Name, here: Here) -> list[Diagnosis]:
 @router.get("/runs/{run:path}")
 async def get_run(run: Name, here: Here) -> RunStatus | Unstarted:
     """A run's summary, and where it stands. It has ended once `state` is not queued or running."""
+    store, run_id = here.service.opened, (name := re.sub(r"@\w+$", "", run))
+    # Prefect knows a run only by its whole id.
+    with suppress(NotFoundError):
+        run_id = await asyncio.to_thread(store.runs.identify, name)
     # Prefect is asked first: a state that says "ended" must come with the final summary.
-    standing: Standing | None = None
-    outage: OrchestrationError | None = None
+    standing = outage = None
     try:
-        standing = await here.queue.standing(run)
+        standing = await here.queue.standing(run_id)
     except OrchestrationError as error:
         outage = error
     try:
-        stored = await asyncio.to_thread(reading.load_run, run, store=here.service.opened.location)
+        whole = run_id + run.removeprefix(name)
+        stored = await asyncio.to_thread(reading.load_run, whole, store=store.location)
     except NotFoundError as error:
         if standing:
-            return Unstarted(run_id=run, **dict(standing))
+            return Unstarted(run_id=run_id, **dict(standing))
         raise outage or error from None
     if outage and not stored.summary.scoring_id:
         raise outage
