@@ -36,6 +36,11 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
+def compile_templates() -> None:
+    for name in _environment().list_templates(["html"]):
+        _environment().get_template(name)
+
+
 def report_page(view: Overview) -> str:
     """Return one file that needs no other. It has the worst cases, and says if that is not all."""
     ids = view.browser.ids(Filters()).head(MOST_CASES).to_list()

@@ -1,9 +1,11 @@
 """Running the service: check the config, start what is behind it, and listen."""
 
+import gc
 import secrets
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import uvicorn
@@ -11,6 +13,7 @@ import uvicorn
 from evalrail.errors import InputError
 from evalrail.flows.deployments import deployments
 from evalrail.flows.hosting import Host
+from evalrail.report.html import compile_templates
 from evalrail.service.app import create_app
 from evalrail.suite.service import Service
 
@@ -30,6 +33,7 @@ def serve(
             raise InputError(f"{TOKEN} has a character that no header can carry. Choose another.")
         app = create_app(service, token)
         scheduled = sum(bool(each.schedules) for each in deployments(service))
+        _warm()
         with (behind := Host(service)).running():
             listening.listen()
             say(f"evalrail: {address}")
@@ -47,6 +51,13 @@ def serve(
                 app, log_level="warning", access_log=False, timeout_graceful_shutdown=5
             )
             uvicorn.Server(settings).run([listening])
+
+
+def _warm() -> None:
+    """Load now what the first page would wait for, and spare the collector all that is loaded."""
+    compile_templates()
+    import_module("scipy.special")
+    gc.freeze()
 
 
 def _bound(host: str, port: int) -> socket.socket:
