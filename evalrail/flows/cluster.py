@@ -10,6 +10,7 @@ from evalrail.errors import InputError, OrchestrationError
 from evalrail.files.extras import require
 from evalrail.models.budget import Spend
 from evalrail.stages.job import Job
+from evalrail.stages.progress import Progress
 from evalrail.store import Store
 from evalrail.suite import Suite
 from evalrail.suite.suite import SuiteFile
@@ -17,6 +18,23 @@ from evalrail.tasks.reference import JobRef, interrupt, release
 
 # Each worker gets about this many shards of a model, so that a lost worker costs little.
 SHARDS_A_WORKER = 4
+
+
+@dataclass(frozen=True)
+class Relayed(Progress):
+    """A worker's progress, which reaches the flow's process as events of the cluster."""
+
+    worker: Any
+    topic: str
+
+    def note(self, text: str) -> None:
+        self.worker.log_event(self.topic, ("note", text))
+
+    def expect(self, label: str, replies: int) -> None:
+        self.worker.log_event(self.topic, ("expect", label, replies))
+
+    def advance(self, label: str, replies: int, cost_usd: float | None = None) -> None:
+        self.worker.log_event(self.topic, ("advance", label, replies, cost_usd))
 
 
 @dataclass(frozen=True)
@@ -28,11 +46,13 @@ class Recipe:
     spent: Spend
     workers: tuple[str, ...]
     shares: int
+    topic: str
 
     def build(self, store: Store) -> Job:
         from distributed import get_worker
 
-        job = Job(Suite.load(self.file.path, self.file.overrides, self.file.models), store)
+        suite = Suite.load(self.file.path, self.file.overrides, self.file.models)
+        job = Job(suite, store, Relayed(get_worker(), self.topic))
         job.fresh, job.workers = self.fresh, self.shares
         # The budget was shared out at the start. A later worker's share would go past the cap.
         job.spent = self.spent if get_worker().address in self.workers else Spend(inf, inf, inf)
@@ -61,7 +81,13 @@ def on_cluster(address: str, ref: JobRef) -> Iterator[tuple[JobRef, Any]]:
             plan.shard_size = min(plan.shard_size, even)
             # This process pays for the paraphrases, and so needs a share of the budget too.
             job.workers += bool(plan.paraphrasers and job.suite.budget)
-        recipe = Recipe(job.suite.file, job.fresh, job.spent, workers, job.workers)
+        recipe = Recipe(job.suite.file, job.fresh, job.spent, workers, job.workers, ref.token)
+
+        def relay(event: tuple[float, list[Any]]) -> None:
+            _, (method, *arguments) = event
+            getattr(job.progress, method)(*arguments)
+
+        client.subscribe_topic(ref.token, relay)  # type: ignore[no-untyped-call]
         try:
             yield ref.model_copy(update={"recipe": recipe}), runner(address=address)
         finally:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 import evalrail
+from evalrail.stages.progress import Progress
 from tests.servers import free_port, running
 
 distributed = pytest.importorskip("distributed")
@@ -34,8 +35,12 @@ def test_workers_share_the_limits_and_the_budget_and_a_killed_one_loses_nothing(
 ):
     provider.on("m", lambda _: asyncio.sleep(0.05))
     keys = {"models": [provider.model(concurrency=6)], "judge": provider.endpoint()}
-    capped = evalrail.run(suite(right=150, rescued=10, budget={"requests": 40}, **keys))
+    arrived, watcher = Counter(), Progress()
+    watcher.advance = lambda label, replies, cost_usd=None: arrived.update({label: replies})
+    path = suite(right=150, rescued=10, budget={"requests": 40}, **keys)
+    capped = evalrail.run(path, progress=watcher)
 
+    assert arrived["m"] == len(provider.asked("m"))
     assert 20 <= len(provider.requests) <= 40
     assert provider.peak <= 6
     assert "budget of 40 requests" in capped.stopped[0]
