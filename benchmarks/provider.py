@@ -74,7 +74,8 @@ class Provider:
             return self.recorded.get(text)
         if model.startswith("sum-") and (found := SUM.search(text)):
             right = zlib.crc32(found[0].encode()) % 100 < int(model[4:])
-            return f"{WORKING}The answer is {int(found[1]) + int(found[2]) + (not right)}."
+            total = int(found[1]) + int(found[2]) + (not right)
+            return f"{self.options.working}The answer is {total}."
         return None
 
     async def complete(self, body: bytes) -> Reply:
@@ -148,6 +149,7 @@ async def main() -> None:
     parser.add_argument("--slow", type=float, default=0, help="share of answers 10 times slower")
     parser.add_argument("--fail", type=float, default=0, help="share of requests that get a 5xx")
     parser.add_argument("--capacity", type=int, default=0, help="in flight at once; more get 429")
+    parser.add_argument("--working", default=WORKING, help="the text before the answer to a sum")
     parser.add_argument("--replay", type=Path, help="JSON Lines with input and output")
     parser.add_argument("--seconds", type=float, default=3600, help="stop after this long")
     options = parser.parse_args()

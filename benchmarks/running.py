@@ -26,7 +26,6 @@ from benchmarks.harness import (
 )
 
 BARE = [sys.executable, Path(__file__).with_name("bare.py")]
-FASTEST = ("lm-eval", "pydantic-evals")
 
 
 def run(folder: Path, env: dict, url: str, cold: bool = False) -> Timing:
@@ -34,8 +33,8 @@ def run(folder: Path, env: dict, url: str, cold: bool = False) -> Timing:
         shutil.rmtree(folder / ".evalrail", ignore_errors=True)
     seen_by(url)
     timing = timed([*EVALRAIL, "run", "suite.yaml", "--json"], folder, env)
-    [model] = json.loads(timing.out)["models"]
-    assert model["outcomes"]["pass"] + model["outcomes"]["fail"] == model["total"], model
+    for model in json.loads(timing.out)["models"]:
+        assert model["outcomes"]["pass"] + model["outcomes"]["fail"] == model["total"], model
     return timing
 
 
@@ -80,7 +79,7 @@ def small(folder: Path) -> None:
 def medium(folder: Path) -> None:
     with provider() as url:
         lay_out(folder, url, 5000)
-        theirs = {peer: peers.measure(peer, url, 5000).seconds for peer in FASTEST}
+        theirs = {peer: peers.measure(peer, url, 5000).seconds for peer in peers.FASTEST}
         with warm() as env:
             validate(folder, env)
             beside_fastest(
