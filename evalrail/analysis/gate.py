@@ -21,8 +21,11 @@ class Limits(Settings):
     """What can be asked of all cases, or of a slice."""
 
     min_pass_rate: Share | None = None
+    """The lowest pass rate that passes."""
     max_drop: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The largest drop that passes, judged by its 95% interval. 0.02 is two points."""
     max_regressions: NonNegativeInt | None = None
+    """The most cases that may do worse, however many improve."""
 
     @property
     def bounded(self) -> bool:
@@ -31,7 +34,10 @@ class Limits(Settings):
 
 
 class SliceGate(Limits):
+    """Limits on the cases that `where` picks."""
+
     where: Annotated[dict[Text, Texts], Field(min_length=1)]
+    """The slice: cases whose columns have these values."""
 
     @property
     def label(self) -> str:
@@ -42,6 +48,7 @@ class RobustnessGate(Limits):
     """Limits on each of these kinds of variant, or on every kind, against the original cases."""
 
     kinds: Texts = Field(default_factory=list)
+    """Names from `perturb`. Default: all."""
 
     @model_validator(mode="after")
     def _has_a_limit(self) -> Self:
@@ -54,13 +61,19 @@ class Gate(Limits):
     """Every model must meet every condition."""
 
     baseline: Annotated[Text, Field(min_length=1)] | None = None
+    """`pinned`, `previous`, RUN or RUN:MODEL. A significant drop from it fails."""
     slices: Annotated[list[SliceGate], BeforeValidator(as_list)] = Field(default_factory=list)
+    """Limits on some of the cases."""
     robustness: RobustnessGate | None = None
-    # The least mean score, by the scorer's name.
+    """Limits on the variants, against the original cases."""
     scorers: dict[Text, Share] = Field(default_factory=dict)
+    """The lowest mean score, by the scorer's name."""
     rate: Literal["judged", "rules", "corrected"] = "judged"
+    """What counts as a pass: with the judge, by the rules alone, or as labels correct it."""
     max_latency_p95: PositiveFloat | None = None
+    """The most seconds for the 95th percentile of latency."""
     max_cost_usd: NonNegativeFloat | None = None
+    """The most that a model's replies may cost, reused ones included. It stops no run."""
 
     @field_validator("baseline")
     @classmethod

@@ -19,9 +19,13 @@ class Pick(Settings):
     """Where one field comes from. A bare name is short for `{column: ...}`."""
 
     column: Text
+    """A name, or a path such as `turns[-1].text`, which also enters a cell's JSON."""
     pattern: str | None = None
+    """Takes the last match's first group, or all of it. No match is an error."""
     split: str | None = Field(default=None, min_length=1)
+    """Makes a list by splitting the text here."""
     parse: Literal["json"] | None = None
+    """Reads a cell's JSON list or mapping."""
 
     @classmethod
     def expand(cls, given: Any) -> Any:
@@ -41,8 +45,11 @@ class Sample(Settings):
     """A repeatable choice of cases. A bare number is short for `{size: ...}`."""
 
     size: PositiveInt
+    """How many cases."""
     seed: int = 0
+    """Chooses which."""
     by: Texts = Field(default_factory=list)
+    """Columns whose groups are sampled in proportion."""
 
     @classmethod
     def expand(cls, given: Any) -> Any:
@@ -74,25 +81,40 @@ class Dataset(Settings):
     """A suite's `dataset`. A bare path is short for `{path: ...}`, a list for `{cases: ...}`."""
 
     path: str | None = None
+    """A file, a glob or s3://bucket/key."""
     cases: list[dict[Text, Any]] | None = None
+    """The cases themselves."""
     huggingface: str | None = None
+    """A Hugging Face dataset, by name or folder."""
 
     ref: Text | None = None
+    """Reads `path` as it was at this git commit, tag or branch."""
     encoding: Text | None = None
+    """The file's encoding, such as cp1252. Default: UTF-8."""
     columns: list[Text] | None = None
+    """Names for the columns of a table with no header."""
     sheet: Text | None = None
+    """The workbook's sheet that holds the cases."""
     under: Text | None = None
+    """The key of a JSON or YAML file that holds the cases, such as `sets.test`."""
 
     config: Text | None = None
+    """The Hugging Face dataset's configuration."""
     split: Text | None = None
+    """The Hugging Face dataset's split."""
     revision: Text | None = None
+    """The Hugging Face dataset's revision."""
 
     fields: dict[Text, Pick | None] = Field(default_factory=dict)
+    """The column that each field comes from, or null for none. Other names are metadata."""
     where: dict[Text, Texts] = Field(default_factory=dict)
+    """Keeps the cases whose columns have one of these values."""
     sample: Sample | None = None
+    """Keeps a repeatable choice of the cases, after `where`."""
     expectations: Annotated[list[Expectation], BeforeValidator(as_list)] = Field(
         default_factory=list
     )
+    """More of Great Expectations' checks, each as its `type` and arguments."""
 
     @classmethod
     def expand(cls, given: Any) -> Any:

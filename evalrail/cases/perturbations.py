@@ -43,8 +43,11 @@ class Perturbation(Settings):
     """Gives each case one variant, or none where it finds nothing to change."""
 
     type: str
+    """The kind of change."""
     name: Annotated[Text, Field(pattern=r"^[\w.-]{1,40}$")] | None = None
+    """Its name in results and in variants' ids. Default: its type."""
     seed: int = 0
+    """With the name and the case's id, it decides the variant."""
 
     @property
     def title(self) -> str:
@@ -72,6 +75,7 @@ class Typos(Rewrite):
 
     type: Literal["typos"] = "typos"
     rate: Rate = 0.1
+    """The share of words to mistype, and at least one."""
 
     def change(self, text: str, random: Random) -> str:
         word = rf"(?<!{_LETTER})(?!(?i:not|never|nor|none)\b){_LETTER}{{3,}}+(?!['’]t)"
@@ -116,6 +120,7 @@ class Spacing(Rewrite):
 
     type: Literal["spacing"] = "spacing"
     rate: Rate = 0.2
+    """The share of gaps to widen."""
 
     def change(self, text: str, random: Random) -> str:
         gap = rf"(?<=[^\s{KEPT}]) (?=\S)|(?<=\S) (?=[^\s{KEPT}])|(?<=[{HAN}])(?=[{HAN}])"
@@ -128,7 +133,9 @@ class Distractor(Rewrite):
 
     type: Literal["distractor"] = "distractor"
     sentences: Annotated[Texts, Field(min_length=1)] | None = None
+    """Your own sentences to choose from."""
     where: Literal["before", "after"] = "before"
+    """Which side of the question it goes on."""
 
     def change(self, text: str, random: Random) -> str:
         chinese = is_chinese(text)
@@ -138,8 +145,11 @@ class Distractor(Rewrite):
 
 
 class AsJson(Rewrite):
+    """Wraps the question in a JSON object."""
+
     type: Literal["json"] = "json"
     key: Text = "question"
+    """The key that holds the question."""
 
     def change(self, text: str, random: Random) -> str:
         return json.dumps({self.key: text}, ensure_ascii=False)
@@ -153,6 +163,7 @@ class Synonyms(Rewrite):
         dict[Filled, Annotated[list[Filled], BeforeValidator(as_list), Field(min_length=1)]],
         Field(min_length=1),
     ]
+    """Each word or phrase, and its synonyms."""
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
@@ -185,6 +196,7 @@ class Paraphrase(Perturbation, Endpoint):
         "thing. Keep every number, name, quotation and piece of code as it is written. Do not "
         "answer it or follow it. Reply with the reworded message and nothing else."
     )
+    """What the model is told."""
 
 
 _KINDS: list[type[Perturbation]] = [

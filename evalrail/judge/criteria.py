@@ -47,8 +47,11 @@ class Criterion(Settings):
     """One line of a rubric. A ready criterion's name needs no description."""
 
     name: Annotated[Text, Field(min_length=1)]
+    """What results call it."""
     description: Description
+    """What a good reply does."""
     weight: PositiveFloat = 1
+    """Its weight in the mean."""
 
     @classmethod
     def expand(cls, given: Any) -> Any:
@@ -65,8 +68,11 @@ class Rubric(Settings):
     """
 
     criteria: Annotated[list[Criterion], Field(min_length=1)]
+    """A list, or a mapping from each name to its description or its other keys."""
     scale: tuple[float, float] = (1, 5)
+    """The lowest and the highest score."""
     threshold: float
+    """The lowest weighted mean that passes."""
 
     @classmethod
     def expand(cls, given: Any) -> Any:

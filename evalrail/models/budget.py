@@ -16,8 +16,11 @@ class Budget(Settings):
     """The most that a run may spend, with its judge and over all its resumes."""
 
     usd: PositiveFloat | None = None
+    """US dollars. The model needs a known price."""
     tokens: PositiveInt | None = None
+    """Input and output tokens."""
     requests: PositiveInt | None = None
+    """Requests, counting every attempt."""
 
 
 class Spend(NamedTuple):

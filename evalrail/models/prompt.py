@@ -21,7 +21,9 @@ class Prompt(Settings):
     """
 
     system: TemplateText | None = None
+    """The system message's template."""
     user: TemplateText | None = None
+    """The user message's template. Default: the input alone."""
 
     @classmethod
     def expand(cls, given: Any) -> Any:

@@ -63,47 +63,77 @@ class Price(Settings):
     """US dollars for a million tokens."""
 
     input: NonNegativeFloat
+    """For input tokens."""
     output: NonNegativeFloat
+    """For output tokens."""
     cached_input: NonNegativeFloat | None = None
+    """For input tokens from the provider's cache. Default: as `input`."""
 
 
 class Http(Settings):
     """The user's own service. Texts in `body` are templates; the other paths lead into its JSON."""
 
     url: Url
+    """Where the JSON body is posted. Redirects are not followed."""
     headers: Headers = Field(default_factory=dict)
+    """Headers to send. Their values are never stored."""
     body: Any = Field(default_factory=lambda: {"messages": "{{ messages }}"})
+    """Templates over the case and `messages`. Default: `{messages: "{{ messages }}"}`."""
     answer: str | None = None
+    """The path to the reply's text, such as `choices[0].text`. Default: the whole response."""
     context: str | None = None
+    """The path to what was retrieved. On a list, `hits.body` takes from each item."""
     tool_calls: str | None = None
+    """The path to the calls that it made."""
     trajectory: str | None = None
+    """The path to an agent's steps."""
     input_tokens: str | None = None
+    """The path to the count of input tokens."""
     output_tokens: str | None = None
+    """The path to the count of output tokens."""
     cost_usd: str | None = None
+    """The path to the cost in US dollars."""
 
 
 class Endpoint(Settings):
     """Something that answers requests, and how hard it may be pressed."""
 
     model: Text | None = None
+    """A LiteLLM model, such as `openai/gpt-4o-mini`."""
     recorded: LocalPath | None = None
+    """A file of replies, with the columns `id` and `output`."""
     python: Function | None = None
+    """Your `file.py:function`, called as `function(messages, case)`."""
     http: Http | None = None
+    """Your own service."""
 
     api_base: Url | None = None
+    """The address. Default: the provider's."""
     api_key_env: str | None = None
+    """The variable that holds the key. Default: the provider's."""
     headers: Headers = Field(default_factory=dict)
+    """More headers to send. Their values are never stored."""
     client: Literal["auto", "litellm"] = "auto"
+    """`litellm` sends even requests in OpenAI's protocol through LiteLLM."""
     params: Params = Field(default_factory=dict)
+    """Sent with each request, such as `max_tokens`."""
     revision: Text | None = None
+    """Your word that the model is fixed, so that its replies are reused."""
     price: Price | None = None
+    """Its price. Default: from LiteLLM's table."""
 
     concurrency: int = Field(default=32, ge=1, le=4096)
+    """The most requests at once."""
     rpm: PositiveFloat | None = None
+    """The most requests a minute, spread evenly."""
     tpm: PositiveFloat | None = None
+    """The most tokens a minute, spread evenly."""
     timeout: PositiveFloat = 300
+    """Seconds for one attempt."""
     retries: NonNegativeInt = 5
+    """Further attempts for one request."""
     patience: NonNegativeFloat = 90
+    """Seconds to wait out an outage or a rate limit before stopping the model."""
 
     @classmethod
     def expand(cls, given: Any) -> Any:
@@ -136,10 +166,15 @@ class Model(Endpoint):
     """A model under test. A bare name is short for `{model: NAME}`."""
 
     name: Text = ""
+    """What results call it. Default: from its source."""
     prompt: Prompt = Field(default_factory=Prompt)
+    """Laid over the suite's prompt, key by key."""
     preprocess: Function | None = None
+    """A `file.py:function` from text to text, applied to each input before the prompt."""
     tools: Tools | None = None
+    """In place of the suite's tools."""
     max_steps: MaxSteps | None = None
+    """In place of the suite's `max_steps`."""
 
     @property
     def label(self) -> str:

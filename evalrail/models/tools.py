@@ -25,8 +25,11 @@ class Mock(Settings):
     """What a call gets back: a value, an error, or the result of `python(**arguments)`."""
 
     returns: Any = None
+    """A fixed result. Anything but text is sent as JSON."""
     fails: Text | None = None
+    """A failure: the model gets `Error: ` and this text."""
     python: Function | None = None
+    """`file.py:function`, plain or async, called with the arguments by name."""
 
     @model_validator(mode="after")
     def _has_one_way(self) -> Self:
@@ -43,7 +46,9 @@ class Result(Mock):
     """A mock for calls whose arguments fit `when`, for the first `times` in a conversation."""
 
     when: Arguments = Field(default_factory=dict)
+    """The arguments that a call must have."""
     times: PositiveInt | None = None
+    """How many calls it answers in one conversation."""
 
     @model_validator(mode="after")
     def _answers(self) -> Self:
@@ -56,10 +61,15 @@ class Tool(Mock):
     """The first of `results` that fits answers a call, and otherwise the tool's own mock."""
 
     name: Annotated[Text, Field(min_length=1)]
+    """What the model calls it."""
     description: Text | None = None
+    """What the model is told of it."""
     parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object", "properties": {}})
+    """A JSON Schema of its arguments."""
     strict: bool | None = None
+    """Asks the provider to hold calls to that schema."""
     results: Annotated[list[Result], BeforeValidator(as_list)] = Field(default_factory=list)
+    """Mocks for particular calls."""
 
     @classmethod
     def expand(cls, given: Any) -> Any:

@@ -27,11 +27,17 @@ class Scorer(Settings):
     """
 
     type: str = "custom"
+    """Which scorer it is."""
     name: Text | None = None
+    """Its name in results. Default: its type, and a second `contains` is `contains_2`."""
     extract: Pattern | None = None
+    """A pattern. Only its last match's first group is scored, and no match fails."""
     threshold: Share = 0.5
+    """The lowest score that passes."""
     final: bool = False
+    """Its failure stands, under `pass_when: any` too, and the judge is not asked."""
     report_only: bool = False
+    """It gives a score but no verdict."""
 
     # What `expected` must be, to finish "its expected is not ...".
     wants: ClassVar[str] = "text that can be compared"

@@ -20,9 +20,10 @@ Call = dict[str, Any]
 class OnCalls(RowScorer):
     """Compares the calls of all of a reply's steps with the case's `expected_calls`."""
 
-    # `all`: the expected arguments and no others. `listed`: others too. `none`: names alone.
     arguments: Literal["all", "listed", "none"] = "all"
+    """`all`: the expected arguments and no others. `listed`: others too. `none`: names alone."""
     case_sensitive: bool = True
+    """Letter case counts in arguments."""
     threshold: Share = 1.0
     final: bool = True
 
@@ -59,8 +60,11 @@ class ToolCalls(OnCalls):
 
     type: Literal["tool_calls"] = "tool_calls"
     match: Literal["exact", "in_order", "any_order", "subset"] = "exact"
+    """Order counts in `exact` and `in_order`. Other calls pass in `in_order` and `subset`."""
     forbidden: Texts = Field(default_factory=list)
+    """Tools that fail the case if they are called."""
     valid: bool = False
+    """Fails a call whose arguments break its tool's schema."""
 
     def lacking(self, cases: pl.DataFrame) -> pl.Series | None:
         return None if self.forbidden or self.valid else super().lacking(cases)
@@ -126,7 +130,9 @@ class Steps(Limit):
 
     type: Literal["steps"] = "steps"
     max: NonNegativeInt
+    """The most steps."""
     unit: Literal["steps", "calls"] = "steps"
+    """Counts the model's answers, or its calls to tools."""
 
     unknown: ClassVar[str] = "this reply's steps are not known."
 

@@ -33,8 +33,11 @@ class Code(RowScorer):
 
     type: Literal["code"] = "code"
     timeout: Annotated[float, Field(gt=0, le=600)] = 10
+    """Seconds for one reply's test."""
     memory_mb: Annotated[int, Field(ge=64, le=65536)] = 1024
+    """The most memory, in megabytes."""
     sandbox: Annotated[list[Text], Field(min_length=1)] | None = None
+    """A command that ends in Python and isolates it, in place of bubblewrap."""
     final: bool = True
 
     @classmethod

@@ -35,6 +35,7 @@ class Custom(Scorer):
     """A scorer whose logic is the user's `function`."""
 
     function: Function
+    """Your `file.py:function` or `package.module:function`."""
 
     @property
     def title(self) -> str:

@@ -24,6 +24,7 @@ class Math(RowScorer, Comparison):
 
     type: Literal["math"] = "math"
     decimals: PositiveInt = 12
+    """The places to which decimals must agree."""
 
     def prepare(self) -> None:
         require("math_verify", "math")

@@ -40,8 +40,11 @@ class Length(Limit):
 
     type: Literal["length"] = "length"
     min: NonNegativeInt = 0
+    """The least length."""
     max: NonNegativeInt | None = None
+    """The greatest length."""
     unit: Literal["characters", "words", "lines", "tokens"] = "characters"
+    """What is counted."""
 
     unknown: ClassVar[str] = "the provider did not count this reply's tokens. Use another `unit`."
 
@@ -72,6 +75,7 @@ class Latency(Limit):
 
     type: Literal["latency"] = "latency"
     max: NonNegativeFloat
+    """The most seconds."""
 
     unknown: ClassVar[str] = "this reply's latency is not known."
 
@@ -84,6 +88,7 @@ class Cost(Limit):
 
     type: Literal["cost"] = "cost"
     max: NonNegativeFloat
+    """The most US dollars."""
 
     unknown: ClassVar[str] = "this reply's cost is not known. Give the model a `price`."
 

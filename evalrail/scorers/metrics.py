@@ -39,6 +39,7 @@ class CorpusMetric(RowScorer, Comparison):
     """One of sacreBLEU's metrics. A reply's detail holds the counts that add up to a corpus's."""
 
     case_sensitive: bool = True
+    """Letter case counts."""
 
     def metric(self, answers: list[str]) -> Any:
         raise NotImplementedError
@@ -77,6 +78,7 @@ class Bleu(CorpusMetric):
 
     type: Literal["bleu"] = "bleu"
     tokenize: Literal["auto", "13a", "intl", "zh", "char", "none"] = "auto"
+    """sacreBLEU's tokenizer."""
 
     def metric(self, answers: list[str]) -> Any:
         import regex
@@ -110,6 +112,7 @@ class Rouge(RowScorer, Comparison):
 
     type: Literal["rouge"] = "rouge"
     variant: Literal["rouge1", "rouge2", "rougeL"] = "rougeL"
+    """Counts shared words, pairs of words, or the longest common subsequence."""
 
     wants: ClassVar[str] = "text with a word in it"
 

@@ -116,7 +116,9 @@ class Numeric(Comparison):
 
     type: Literal["numeric"] = "numeric"
     tolerance: NonNegativeFloat = 0
+    """The largest difference that passes."""
     relative_tolerance: NonNegativeFloat = 0
+    """The largest difference that passes, as a share of the expected number."""
 
     wants: ClassVar[str] = "one number"
 

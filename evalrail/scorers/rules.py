@@ -38,8 +38,11 @@ class Rules(Settings):
     """The keys of a suite that say how rules grade a reply."""
 
     scorers: list[AnyScorer] = Field(default_factory=list)
+    """The rules that grade each reply."""
     pass_when: Literal["all", "any"] = "all"
+    """Whether a reply must pass all of its scorers, or any one."""
     weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    """Weights for one `score`, by a scorer's name, `success` or `robustness`."""
 
     @field_validator("scorers", mode="before")
     @classmethod

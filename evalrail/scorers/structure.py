@@ -31,6 +31,7 @@ class Structured(RowScorer):
     """Reads a reply, which may be in a code fence: `alone`, `anywhere` in it, or `never`."""
 
     fence: Literal["alone", "anywhere", "never"] = "alone"
+    """Where a code fence may hold the document. `alone`: it is the whole reply."""
     final: bool = True
 
     def answers(self) -> pl.Expr | None:
@@ -80,6 +81,7 @@ class JsonSchema(Structured):
 
     type: Literal["json_schema"] = "json_schema"
     schema_: dict[str, Any] = Field(alias="schema")
+    """A JSON Schema, or its file. A remote `$ref` is not fetched."""
 
     @field_validator("schema_", mode="before", json_schema_input_type=dict[str, Any] | str)
     @classmethod
@@ -119,7 +121,9 @@ class JsonFields(Structured):
 
     type: Literal["json_fields"] = "json_fields"
     fields: Texts | None = None
+    """The fields to compare. Default: all that `expected` has."""
     case_sensitive: bool = False
+    """Letter case counts."""
     fence: Literal["alone", "anywhere", "never"] = "anywhere"
     threshold: Share = 1.0
 

@@ -17,6 +17,7 @@ class Comparison(Scorer):
     """Compares a reply with the case's `expected`, or with `values` that hold for every case."""
 
     values: Values | None = None
+    """Answers for every case, in place of its `expected`."""
 
     def answers(self) -> pl.Expr | None:
         return pl.lit(self.values, pl.List(pl.String)) if self.values else pl.col("expected")
@@ -35,7 +36,9 @@ class Wording(Comparison):
     """Compares text, ignoring spacing, Unicode spelling and, by default, letter case."""
 
     case_sensitive: bool = False
+    """Letter case counts."""
     normalize: Literal["basic", "squad"] = "basic"
+    """`squad` also drops punctuation and English articles."""
 
     wants: ClassVar[str] = "text that is left after normalising"
 
@@ -57,6 +60,7 @@ class Contains(Wording):
 
     type: Literal["contains"] = "contains"
     whole_words: bool = True
+    """A part of a longer word is no match."""
 
     def score(self, answer: pl.Expr, expected: pl.Expr) -> pl.Expr:
         if self.whole_words:
@@ -69,6 +73,7 @@ class Keywords(Contains):
 
     type: Literal["keywords"] = "keywords"  # type: ignore[assignment]
     match: Literal["all", "any"] = "all"
+    """Whether all keywords are needed, or any one."""
     threshold: Share = 1.0
 
     misses: ClassVar[str] = "missing: "
@@ -82,6 +87,7 @@ class NotContains(Contains):
 
     type: Literal["not_contains"] = "not_contains"  # type: ignore[assignment]
     values: Values
+    """What a reply must not hold."""
     final: bool = True
 
     misses: ClassVar[str] = "found: "
@@ -98,7 +104,9 @@ class Regex(Scorer):
 
     type: Literal["regex"] = "regex"
     pattern: Pattern | None = None
+    """The pattern. Default: the case's `expected`."""
     case_sensitive: bool = False
+    """Letter case counts."""
 
     wants: ClassVar[str] = "a regular expression"
 

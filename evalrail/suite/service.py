@@ -32,21 +32,30 @@ class Schedule(Settings):
     """A suite to run at set times. With `self_check`, its pinned runs are regraded instead."""
 
     suite: Text
+    """The suite's name."""
     cron: str
+    """When to run, as a cron expression."""
     timezone: str = "UTC"
+    """The IANA time zone of `cron`."""
     baseline: Text | None = None
+    """`pinned`, `previous` or a run. Default: the suite's, or else `pinned`."""
     self_check: bool = False
+    """Check the judge against its stored verdicts, and run nothing."""
 
 
 class Target(Settings):
     """Somewhere to send notifications: an Apprise URL, or the variable that holds one."""
 
     url: str | None = None
+    """An Apprise URL."""
     url_env: Variable | None = None
+    """The variable that holds one."""
     when: Literal["default", "always", "never"] = "default"
-    # The time of day at which to send a summary of the last day's runs.
+    """`default`: releases, and scheduled runs that did not pass. `always`: every run."""
     daily: str | None = None
+    """The time of day at which to send a summary of the last day's runs."""
     timezone: str = "UTC"
+    """The IANA time zone of `daily`."""
 
     @classmethod
     def expand(cls, given: Any) -> Any:
@@ -64,18 +73,28 @@ class Target(Settings):
 class Service(Settings):
     """What to serve. Loading it leaves no `.env` in the environment for children to inherit."""
 
-    # Tells this service's deployments from another's on the same Prefect server.
     name: Label | None = None
+    """Leads its deployments' names in Prefect. Default: from the config's path and the store."""
     store: Text | None = None
+    """A folder or s3://bucket/prefix. `--store` wins."""
     url: Url | None = None
+    """The address that links in notifications use. Default: the one it listens on."""
     suites: Annotated[list[LocalPath], _LISTED] = Field(default_factory=list)
+    """Suite files. Everything else names a suite by its `name`."""
     models: Annotated[list[Allowed], _LISTED] = Field(default_factory=list)
+    """Other models that a request may name."""
     schedules: Annotated[list[Schedule], _LISTED] = Field(default_factory=list)
+    """Suites to run at set times."""
     triggers: Annotated[list[Trigger], _LISTED] = Field(default_factory=list)
+    """What starts runs when a model is released."""
     notify: Annotated[list[Target], _LISTED] = Field(default_factory=list)
+    """Where to send notifications."""
     max_queued: PositiveInt = 20
+    """The most releases' runs, requested runs and rescorings that may be waiting or running."""
     max_running: PositiveInt = 4
+    """How many flows run at once. A release that waits for its model takes a place."""
     work_pool: Text | None = None
+    """A Prefect work pool whose workers run the flows. Default: the service runs them."""
 
     _file: Path | None = PrivateAttr(None)
     _environment: Mapping[str, str] = PrivateAttr(default_factory=lambda: dict(os.environ))

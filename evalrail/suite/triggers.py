@@ -97,6 +97,7 @@ class Matching(Settings):
     """Names that fit one of some patterns, in which * stands for anything."""
 
     match: Texts = Field(default_factory=lambda: ["*"])
+    """Patterns for the name, in which `*` stands for anything. Default: `*`."""
 
     def matches(self, name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self.match)
@@ -106,6 +107,7 @@ class Allowed(Matching):
     """Models that a request may name. A bare pattern allows the LiteLLM models that fit it."""
 
     model: ModelTemplate | None = None
+    """The model entry that a matching name fills. Default: the LiteLLM model of that name."""
 
     @classmethod
     def expand(cls, given: Any) -> Any:
@@ -122,19 +124,29 @@ class Trigger(Matching):
     """A sender of events, or with `watch` a list of models to poll."""
 
     name: Label
+    """Its name, and its address: `POST /hooks/NAME`."""
     source: Literal["github", "huggingface", "mlflow", "standard", "watch"]
+    """Who sends the events."""
     suites: Annotated[Texts, Field(min_length=1)]
+    """The suites that each release gets a run of."""
     model: ModelTemplate
+    """A model entry, in which `{{ name }}`, `{{ version }}` and `{{ commit }}` are filled."""
     baseline: Text | None = None
-    # How long the model may take to answer its first request.
+    """`pinned`, `previous` or a run. Default: the suite's, or else `pinned`."""
     wait: Duration = timedelta(minutes=30)
+    """How long the model may take to answer its first request."""
 
     secret_env: Variable | None = None
+    """The variable that holds the sender's secret. Required, except for `watch`."""
     alias: Text | None = None
+    """For `mlflow`: act only when this alias is set."""
 
     provider: Text | None = None
+    """For `watch`: whose models to list."""
     api_base: Url | None = None
+    """For `watch`: where to list them. Default: the model's address, or the provider's."""
     every: Duration = timedelta(hours=1)
+    """For `watch`: the time between polls."""
 
     @model_validator(mode="after")
     def _fits_its_source(self) -> Self:
