@@ -1,6 +1,9 @@
 """The base of everything that a user writes in a suite."""
 
+import os
+import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -50,7 +53,11 @@ def locate(value: Any) -> Any:
     """Return a path taken from the folder of the file that holds it."""
     if not isinstance(value, str | Path):
         return value
-    return (getattr(value, "folder", Path()) / Path(value).expanduser()).absolute()
+    if "\0" in str(value):
+        raise ValueError("a path cannot hold a NUL character. Put backslashes in single quotes.")
+    # Path.expanduser raises for a name such as ~draft.csv.
+    expanded = os.path.expanduser(value)  # noqa: PTH111
+    return (getattr(value, "folder", Path()) / expanded).absolute()
 
 
 Text = Annotated[str, BeforeValidator(as_text)]
@@ -70,16 +77,22 @@ class Settings(BaseModel):
         hide_input_in_errors=True,
     )
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _read(cls, given: Any) -> Any:
+    def _read(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
         given = cls.expand(given)
         if isinstance(given, dict):
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in given:
                 if key not in known:
                     raise ValueError(f'there is no key "{key}". {suggest(str(key), known)}')
-        return given
+        try:
+            return validate(given)
+        except (RecursionError, OverflowError, SyntaxError):
+            # How `re` and Jinja say that something is past their own limits.
+            raise ValueError("a pattern or template is too complex. Simplify it.") from None
+        except OSError as error:
+            raise ValueError(f"a path cannot be used: {error.strerror}.") from None
 
     @classmethod
     def expand(cls, given: Any) -> Any:
@@ -87,17 +100,24 @@ class Settings(BaseModel):
         return given
 
 
+_PLAINLY = {
+    "missing": "this key is required. Add it.",
+    "model_type": "this should be a mapping of keys to values.",
+    "dict_type": "this should be a mapping of keys to values.",
+    "path_type": "this should be a file's path.",
+    "string_type": "this should be text.",
+}
+
+
 def explain(error: ValidationError) -> list[str]:
     """Return one line for each problem, led by its place: `scorers[1].extract: ...`."""
     lines = []
     for problem in error.errors():
         place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in problem["loc"])
-        message = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "missing":
-            message = "this key is required. Add it."
-        elif problem["type"] == "model_type":
-            message = "this should be a mapping of keys to values."
-        elif problem["type"] != "value_error":
-            message = message.replace("Input should", "this should") + "."
+        if problem["type"] == "value_error":
+            message = problem["msg"].removeprefix("Value error, ")
+        else:
+            usual = re.sub(r"^\w+ should", "this should", problem["msg"]) + "."
+            message = _PLAINLY.get(problem["type"], usual).replace(" after validation", "")
         lines.append(f"{place.lstrip('.')}: {message}" if place else message)
     return lines

@@ -1,6 +1,8 @@
 """A suite, and the part of one that grades."""
 
 import json
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +13,15 @@ from pydantic import (
     Field,
     PositiveInt,
     PrivateAttr,
-    ValidationError,
     model_validator,
 )
+from pydantic import ValidationError as Invalid
 
 from evalrail.analysis import Gate
 from evalrail.cases import Dataset
 from evalrail.cases.perturbations import Perturbations
 from evalrail.errors import InputError, suggest
+from evalrail.files.problems import SHOWN
 from evalrail.judge import Judge
 from evalrail.models import Budget, Model, Prompt
 from evalrail.models.secrets import redact
@@ -28,8 +31,11 @@ from evalrail.schemas.keys import to_json
 from evalrail.schemas.reporting import Reporting
 from evalrail.schemas.settings import Text, as_list, explain, repeated
 from evalrail.scorers import Rules
-from evalrail.suite.document import Document, read_document
+from evalrail.suite.document import Document, lineage, read_document
+from evalrail.suite.document import suite_file as suite_file
 from evalrail.suite.variables import expand, use_dotenv
+
+_LONGEST_NAME = 80
 
 
 @dataclass(frozen=True)
@@ -44,13 +50,20 @@ class SuiteFile:
 class Grading(Rules):
     """The keys of a suite that a rescoring uses. Loading them needs no model and no model's key."""
 
-    name: Annotated[Text, Field(min_length=1, max_length=80)] = "suite"
+    name: Annotated[Text, Field(min_length=1, max_length=_LONGEST_NAME)] = "suite"
+    """Groups runs into a history. Default: the file's name, or the folder's for suite.yaml."""
     dataset: Dataset | None = None
+    """The cases: a path, a list of cases, or a mapping."""
     judge: Judge | None = None
+    """A model that takes a second look at what the rules failed."""
     allow_truncated: bool = False
+    """Grade replies that the token limit cut, like any other."""
     gate: Gate = Field(default_factory=Gate)
+    """The conditions that make a run pass or fail."""
     report: Reporting = Field(default_factory=Reporting)
+    """Bands and cause rules for reports."""
     budget: Budget | None = None
+    """The most that a run may spend."""
 
     _file: SuiteFile | None = PrivateAttr(None)
     _written: Document | None = PrivateAttr(None)
@@ -67,22 +80,24 @@ class Grading(Rules):
         `overrides` map dotted keys to values, or are `KEY=VALUE` texts. `models` picks the
         suite's models by name; any other name is a LiteLLM model to run in their place.
         """
-        path = suite_file(Path(path).expanduser())
+        path = suite_file(Path(os.path.expanduser(path)))  # noqa: PTH111
         if isinstance(overrides, Mapping):
             overrides = [f"{key}={to_json(value)}" for key, value in overrides.items()]
         overrides, models = as_list(overrides), as_list(models)
-        written = read_document(path, overrides)
         use_dotenv(path.absolute().parent)
-        written.setdefault("name", default_name(path))
+        written = read_document(path, overrides)
+        if written.get("name") is None:
+            written["name"] = default_name(path)
         if models:
             written["models"] = _pick(as_list(written.get("models") or []), models)
         unused = Suite.model_fields.keys() - cls.model_fields.keys()
         written = {k: v for k, v in written.items() if k not in unused and v is not None}
         try:
             suite = cls.model_validate(expand(written))
-        except ValueError as error:
-            problems = explain(error) if isinstance(error, ValidationError) else [str(error)]
-            raise InputError("\n".join(f"{path.name}: {line}" for line in problems)) from None
+        except (ValueError, InputError) as error:
+            problems = explain(error) if isinstance(error, Invalid) else str(error).split("\n")
+            lines = [f"{_sources(line, path, overrides)}: {line}" for line in problems[:SHOWN]]
+            raise InputError("\n".join(lines)) from None
         suite._file = SuiteFile(path.absolute(), tuple(overrides), tuple(models))
         suite._written = written
         return suite
@@ -111,13 +126,28 @@ class Suite(Grading):
 
     dataset: Dataset
     models: Annotated[list[Model], BeforeValidator(as_list), Field(min_length=1)]
+    """The models under test."""
     prompt: Prompt = Field(default_factory=Prompt)
+    """Templates for the messages. Default: the input alone."""
     params: Params = Field(default_factory=dict)
+    """Sent to every model, such as `max_tokens`. A model's own win."""
     tools: Tools = Field(default_factory=list)
+    """Mock tools for agents."""
     max_steps: MaxSteps = MAX_STEPS
+    """The most answers that an agent may give in one turn."""
     perturb: Perturbations = Field(default_factory=list)
+    """Kinds of variant to make of each case, to measure robustness."""
     repeats: int = Field(default=1, ge=1, le=10_000)
+    """Replies to ask for each case, up to 10,000."""
     shard_size: PositiveInt = 5000
+    """Replies in one task. Lower it if replies are very long."""
+
+    def __init__(self, /, **keys: Any) -> None:
+        """Take the file's keys, short forms included, and raise InputError as `load` does."""
+        try:
+            super().__init__(**keys)
+        except Invalid as error:
+            raise InputError("\n".join(explain(error))) from None
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
@@ -156,19 +186,25 @@ class Suite(Grading):
         }
 
 
-def suite_file(path: Path) -> Path:
-    return path / "suite.yaml" if path.is_dir() else path
-
-
 def default_name(file: Path) -> str:
-    return file.absolute().parent.resolve().name if file.stem == "suite" else file.stem
+    folder = file.absolute().parent.resolve().name
+    return (folder if folder and file.stem == "suite" else file.stem)[:_LONGEST_NAME]
+
+
+def _sources(problem: str, path: Path, overrides: Sequence[str]) -> str:
+    """Name the files, and `--set`, that wrote the key with which a problem's line starts."""
+    key = re.split(r'[.\[:"]', problem.removeprefix('there is no key "'))[0]
+    names = [os.path.relpath(file, path.parent) for file, keys in lineage(path) if key in keys]
+    if any(re.split(r"[.\[=]", override)[0] == key for override in overrides):
+        names.append("--set")
+    return " or ".join(names) or path.name
 
 
 def _pick(entries: list[Any], names: Sequence[str]) -> list[Any]:
     def name_of(entry: Any) -> str:
         try:
             return Model.model_validate(expand(entry)).label
-        except ValueError:
+        except (ValueError, InputError):
             # It may lack a variable. That matters only if it is picked.
             return str(
                 entry.get("name") or entry.get("model") if isinstance(entry, dict) else entry
