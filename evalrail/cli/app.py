@@ -29,6 +29,7 @@ app = typer.Typer(
 for command in (
     starting.demo,
     starting.init,
+    starting.schema,
     running.check,
     running.run,
     running.resume,

@@ -1,8 +1,9 @@
 """The commands for a first try: the demo and a starter suite."""
 
+import json
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Exit
 
@@ -12,6 +13,8 @@ from evalrail.cli import options
 from evalrail.cli.console import print_json, say, show_table, table
 from evalrail.cli.running import conduct
 from evalrail.errors import InputError
+
+_SCHEMA = "suite.schema.json"
 
 
 def _bundled(name: str) -> Path:
@@ -58,19 +61,41 @@ def init(
     as_json: options.Json = False,
 ) -> None:
     """Write a starter suite to edit."""
-    files = {folder / file.name: file for file in sorted(_bundled("starter").glob("*.*"))}
+    starter = sorted(_bundled("starter").glob("*.*"))
+    files = {folder / file.name: file.read_text("utf-8") for file in starter}
+    files[folder / _SCHEMA] = _schema("suite")
+    line = f"# yaml-language-server: $schema={_SCHEMA}\n"
+    files[folder / "suite.yaml"] = line + files[folder / "suite.yaml"]
     for target in files:
         if target.exists():
             raise InputError(f"{target} is there already. Name another folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for target, file in files.items():
-            target.write_bytes(file.read_bytes())
+        for target, text in files.items():
+            target.write_text(text, "utf-8")
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Name another folder.") from None
     if as_json:
         print_json({"files": list(files)})
         return
     suite = shlex.quote(str(folder / "suite.yaml"))
-    say(f"Wrote {' and '.join(map(str, files))}. Edit them, and then:")
+    say(f"Wrote {' and '.join(str(folder / file.name) for file in starter)}.")
+    say(f"Your editor can complete and check the keys by {_SCHEMA}. After editing:")
     say(f"  evalrail check {suite}\n  evalrail run {suite}")
+
+
+def schema(
+    kind: Annotated[
+        Literal["suite", "service"], Argument(metavar="[KIND]", help="suite or service.")
+    ] = "suite",
+) -> None:
+    """Print the JSON Schema of a suite file or a service's config, for an editor."""
+    print(_schema(kind), end="")
+
+
+def _schema(kind: str) -> str:
+    from evalrail.suite import Suite
+    from evalrail.suite.schema import json_schema
+    from evalrail.suite.service import Service
+
+    return json.dumps(json_schema(Suite if kind == "suite" else Service)) + "\n"
