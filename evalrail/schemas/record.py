@@ -17,3 +17,18 @@ class Record(BaseModel):
         validate_by_name=True,
         serialize_by_alias=True,
     )
+
+    # Python asks a result to show itself, so these are the only imports that point up.
+
+    def __repr__(self) -> str:
+        from evalrail.report.display import line
+
+        return line(self) or super().__repr__()
+
+    def __str__(self) -> str:
+        from evalrail.report.display import text
+
+        return text(self)
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return {"text/plain": str(self)}
