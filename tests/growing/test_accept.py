@@ -28,7 +28,7 @@ def dataset(suite, project):
 
 
 def accept(review, **arguments):
-    return evalrail.accept_cases("suite.yaml", review, **arguments)
+    return evalrail.api.accept_cases("suite.yaml", review, **arguments)
 
 
 KEPT = {

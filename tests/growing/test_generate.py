@@ -35,7 +35,7 @@ def test_new_inputs_come_with_a_rationale_and_never_an_answer(suite, provider, i
     cases = [case | {"reference": "SECRET", "expected_note": "SECRET"} for case in SEEDS]
     path = suite(cases, prompt={"system": "Answer in a word."}, params={"max_tokens": 5})
 
-    made = evalrail.generate_cases(path, "review.csv", 8)
+    made = evalrail.api.generate_cases(path, "review.csv", 8)
 
     rows = sheet()
     assert (made.asked, made.written, made.seeds, len(rows)) == (8, 8, 2, 8)
@@ -59,7 +59,7 @@ def test_duplicates_and_inputs_outside_the_limits_are_dropped(suite, provider, s
     given = ["Good one?", " good  ONE", "what is 2 + 2", "Hi", "x" * 41, "法国的首都是哪里？"]
     provider.on("m", drafts(*given))
 
-    made = evalrail.generate_cases(
+    made = evalrail.api.generate_cases(
         suite(SEEDS), "review.csv", 7, kinds="harder", where={"topic": "geo"}, max_length=40
     )
 
@@ -70,11 +70,11 @@ def test_duplicates_and_inputs_outside_the_limits_are_dropped(suite, provider, s
 def test_asking_again_is_free_until_the_seed_changes(suite, provider, inventive, sheet):
     path = suite(SEEDS, models=[provider.model(price={"input": 1e5, "output": 0})])
 
-    first, rows = evalrail.generate_cases(path, "review.csv", 6), sheet()
-    again = evalrail.generate_cases(path, "review.csv", 6)
+    first, rows = evalrail.api.generate_cases(path, "review.csv", 6), sheet()
+    again = evalrail.api.generate_cases(path, "review.csv", 6)
 
     assert (first.cost_usd, again.cost_usd, len(provider.requests), sheet()) == (6, 0, 6, rows)
-    evalrail.generate_cases(path, "review.csv", 6, seed=1)
+    evalrail.api.generate_cases(path, "review.csv", 6, seed=1)
     assert not {row["input"] for row in rows} & {row["input"] for row in sheet()}
 
 
@@ -94,7 +94,7 @@ def test_the_budget_holds_and_the_same_command_finishes(suite, provider, inventi
 def test_a_reply_with_no_cases_is_tried_again_and_then_reported(suite, provider):
     provider.on("m", "Sure! Here are some ideas.")
 
-    made = evalrail.generate_cases(suite(SEEDS), "review.csv", 1)
+    made = evalrail.api.generate_cases(suite(SEEDS), "review.csv", 1)
 
     assert (made.written, made.missing, len(provider.requests)) == (0, 1, 2)
     assert "no list of cases" in made.problem
@@ -105,7 +105,7 @@ def test_text_stays_text_from_the_model_to_the_dataset(suite, provider, project,
     given = ["=2+3 is what?", "-5 + 3?", "'=quoted", "def f():\n    return 007", "@ann 你好"]
     provider.on("m", drafts(*given))
     path = suite(SEEDS)
-    evalrail.generate_cases(path, file, 5, kinds=["harder"], where={"topic": "maths"})
+    evalrail.api.generate_cases(path, file, 5, kinds=["harder"], where={"topic": "maths"})
     if file.endswith("csv"):
         assert not [row for row in sheet() if row["input"].startswith(("=", "-", "@"))]
         sheet([row | {"expected": "007"} for row in sheet()])
@@ -117,7 +117,7 @@ def test_text_stays_text_from_the_model_to_the_dataset(suite, provider, project,
         assert book.active.column_dimensions["C"].number_format == "@"
         book.save(file)
 
-    evalrail.accept_cases(path, file)
+    evalrail.api.accept_cases(path, file)
 
     added = list(map(json.loads, (project / "suite.jsonl").read_text().splitlines()))[2:]
     assert [(c["input"], c["expected"], c["level"]) for c in added] == [
@@ -137,7 +137,7 @@ def test_a_seed_keeps_its_chat_context_and_tools_but_not_its_scorers_settings(
         "scorers": [{"type": "regex", "pattern": "Lima"}],
     }
 
-    evalrail.generate_cases(suite([seed]), "review.csv", 1)
+    evalrail.api.generate_cases(suite([seed]), "review.csv", 1)
 
     [row] = sheet()
     kept = [json.loads(row[name]) for name in ("history", "context", "tools")]
@@ -162,5 +162,5 @@ def test_bad_options_and_files_that_hold_work_are_refused_before_asking(
     sheet([{"input": "Mine?", "expected": "yes", "origin": "generated"}])
 
     with pytest.raises(InputError, match=message):
-        evalrail.generate_cases(suite(SEEDS), **{"file": "new.csv"} | arguments)
+        evalrail.api.generate_cases(suite(SEEDS), **{"file": "new.csv"} | arguments)
     assert not provider.requests

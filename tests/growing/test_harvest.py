@@ -36,7 +36,7 @@ def test_only_new_failures_are_queued_most_frequent_first(judged, provider, log,
         {"input": "Unanswered?", "output": None},
     ]
 
-    made = evalrail.harvest_cases(judged(), log(rows), "review.csv")
+    made = evalrail.api.harvest_cases(judged(), log(rows), "review.csv")
 
     counts = made.read, made.passed, made.failed, made.known, made.incomplete, made.written
     assert (counts, len(provider.requests)) == ((7, 1, 4, 1, 1, 2), 4)
@@ -108,7 +108,7 @@ def test_an_accepted_input_is_not_queued_again_even_if_it_was_edited(judged, log
     sheet([row | {"input": "Is a customer in?", "expected": "no"} for row in sheet()])
     accepted = cli("cases", "accept", path, "review.csv")
 
-    again = evalrail.harvest_cases(path, logged, "again.csv")
+    again = evalrail.api.harvest_cases(path, logged, "again.csv")
 
     assert "Read 1 row: 1 failed." in first.out
     assert "Added 1 case to" in accepted.out
@@ -137,7 +137,7 @@ ASKED = [*CHAT, {"role": "user", "content": "Why?"}]
     ],
 )
 def test_logs_of_the_usual_shapes_give_the_same_row(judged, provider, log, sheet, row, fields):
-    evalrail.harvest_cases(judged(), log([row]), "review.csv", fields=fields)
+    evalrail.api.harvest_cases(judged(), log([row]), "review.csv", fields=fields)
 
     [queued] = sheet()
     assert (queued["input"], queued["reply"], json.loads(queued["history"])) == (
@@ -160,7 +160,7 @@ def test_logs_of_the_usual_shapes_give_the_same_row(judged, provider, log, sheet
 def test_the_judge_goes_by_criteria_that_need_no_answer(judged, provider, log, own, given, asked):
     rows = [{"input": "Why?", "output": "bad"}]
 
-    evalrail.harvest_cases(judged(criteria=own), log(rows), "review.csv", criteria=given)
+    evalrail.api.harvest_cases(judged(criteria=own), log(rows), "review.csv", criteria=given)
 
     assert asked in provider.requests[0].text
 
@@ -179,7 +179,7 @@ def test_the_judge_goes_by_criteria_that_need_no_answer(judged, provider, log, o
 )
 def test_a_log_that_cannot_be_graded_is_refused(judged, provider, log, row, arguments, message):
     with pytest.raises(InputError, match=message):
-        evalrail.harvest_cases(judged(), log([row]), "review.csv", **arguments)
+        evalrail.api.harvest_cases(judged(), log([row]), "review.csv", **arguments)
     assert not provider.requests
 
 
@@ -188,5 +188,5 @@ def test_without_its_extra_nothing_goes_on_unmasked(judged, provider, log, monke
     monkeypatch.setitem(sys.modules, library, None)
 
     with pytest.raises(InputError, match=r'pip install "\.\[harvest\]"'):
-        evalrail.harvest_cases(judged(), log([{"input": "a", "output": "b"}]), "review.csv")
+        evalrail.api.harvest_cases(judged(), log([{"input": "a", "output": "b"}]), "review.csv")
     assert not provider.requests
