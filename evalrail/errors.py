@@ -7,6 +7,10 @@ from difflib import get_close_matches
 class EvalrailError(Exception):
     """The root of every error that evalrail raises on purpose."""
 
+    def _render_traceback_(self) -> list[str]:
+        """A notebook shows this in place of a traceback through evalrail's code."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class InputError(EvalrailError):
     """A suite, dataset, option or setting is wrong."""

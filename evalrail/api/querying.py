@@ -1,6 +1,7 @@
 """SQL over a store. DuckDB runs the query and the store reads, so S3 needs no extension."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +38,10 @@ def sql(
     duckdb = require("duckdb", "sql")
     seen = Runs(Store(store), [runs] if isinstance(runs, str) else runs)
     with duckdb.connect(config=_SETTINGS) as database:
-        database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        database.execute("SET TimeZone = 'UTC'")
+        # In a notebook without ipywidgets the bar is off, and DuckDB refuses to turn it off.
+        with suppress(duckdb.InvalidInputException):
+            database.execute("SET enable_progress_bar = false")
         for name, view in VIEWS.items():
             database.register(name, Scan(view, seen))
         try:

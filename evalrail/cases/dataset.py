@@ -120,6 +120,8 @@ class Dataset(Settings):
     def expand(cls, given: Any) -> Any:
         if isinstance(given, str | Path):
             return {"path": given}
+        if hasattr(given, "columns") and not isinstance(given, cls):
+            given = given.to_dicts() if hasattr(given, "to_dicts") else given.to_dict("records")
         return {"cases": given} if isinstance(given, list | tuple) else given
 
     @field_validator("path", mode="before")
