@@ -83,8 +83,9 @@ class Columns:
 
     def no_input(self) -> InputError:
         names = list(self.names)
-        close = (name for name in names if suggest(loosely(name), _INPUTS).endswith("?"))
-        example = next(close, next((name for name in names if loosely(name) != "id"), "COLUMN"))
+        free = [name for name in names if loosely(name) not in (*USUAL, *USUAL["expected"], "#")]
+        close = [name for name in free if suggest(loosely(name), _INPUTS).endswith("?")]
+        example = [*close, *free, "COLUMN"][0]
         return InputError(
             f"{self.source}: no column is the input. The columns are {listed(names)}. "
             f"Name it in `dataset`, as in: {fields_line('input', example)}\n"

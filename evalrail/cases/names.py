@@ -19,6 +19,7 @@ USUAL = {
         "target",
         "expected_output",
         "expected_answer",
+        "correct_answer",
         "expected_concept",
         "ground_truth",
         "ideal",

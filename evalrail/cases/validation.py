@@ -19,7 +19,7 @@ from evalrail.schemas.keys import digest
 from evalrail.schemas.run import Validation
 
 # Raise this when a change here could change a result: it is part of the cache key.
-VERSION = 2
+VERSION = 3
 
 # From this many cases, memory matters more than the seconds that a next validation would save.
 LARGE = 10_000
@@ -97,7 +97,8 @@ def validate(cases: Cases, dataset: Dataset | None, lacking: pl.Series) -> Valid
         blank = "the input is blank. Fill it in, or remove the case."
         problems.add((narrow["input"] == 0).arg_true(), lambda _: blank)
     if not gradable:
-        problems.add(lacking.is_not_null().arg_true(), lambda row: str(lacking[row]))
+        rows = lacking.is_not_null() & (narrow["input"] == 1)
+        problems.add(rows.arg_true(), lambda row: str(lacking[row]))
     own = dataset.expectations if dataset else []
     warnings = []
     for number, check in enumerate(own):

@@ -23,7 +23,12 @@ def trimmed(cells: Cells) -> Cells:
 
 def find_header(top: Sequence[Cells], source: Source) -> int:
     """Return which of a table's first rows names its columns. Those above are titles and notes."""
-    known = [(source.recognises(cells), _filled(cells) > 1) for cells in top]
+    known, widest = [], 0
+    for cells in top:
+        names, filled = source.recognises(cells), _filled(cells)
+        # Below a row as full as its own, one cell that says "History" is a value.
+        known.append((0 if names == 1 < filled <= widest else names, filled > 1))
+        widest = max(widest, filled)
     if max(known)[0]:
         return known.index(max(known))
     usual = max(multimode(extent for extent in map(_extent, top) if extent > 1), default=1)

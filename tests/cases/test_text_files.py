@@ -137,6 +137,8 @@ def test_quotes_in_a_tsv_file_are_text_unless_they_quote_whole_cells(read):
         ("c.csv", "T\ninput,a,a\n1,2,3\n", 'c.csv, line 2: two columns are named "a"'),
         ("c.csv", 'input,n\na,1\n"b,2\nc,3\n', "c.csv, line 3: a quote is out of place"),
         ("c.csv", "a,1\ninput,expected\nz,2\n", "c.csv, line 1: this looks like data"),
+        ("c.csv", "T\n#,Topic,Our Question\n1,Art,A?\n2,History,B?\n", "{input: Our Question}"),
+        ("c.csv", "id,expected\n1,a\n", "{input: COLUMN}"),
         ("c.csv", "```\ninput,n\na,1\n```\n", "Remove the code fence"),
         ("c.csv", "input\nCafé\n".encode("cp1252"), "its `encoding`, such as cp1252"),
         ("c.tsv", TABS.encode("utf-16"), "c.tsv: this is not UTF-8 text. Save it as UTF-8"),
