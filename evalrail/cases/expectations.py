@@ -10,7 +10,7 @@ from evalrail.cases.checker import ask
 from evalrail.cases.dataset import Dataset
 from evalrail.cases.names import field_names, find_field
 from evalrail.errors import InputError, suggest
-from evalrail.files.problems import SHOWN, quoted
+from evalrail.files.problems import SHOWN, listed, quoted
 from evalrail.schemas import case
 from evalrail.schemas.settings import as_list, as_text
 
@@ -37,8 +37,7 @@ def as_written(dataset: Dataset | None) -> list[Check]:
 
 
 def title(check: Check) -> str:
-    columns = [str(name) for key in _COLUMN_KEYS for name in as_list(check.get(key) or [])]
-    return f"{_snake(check['type'])}({', '.join(columns)})"
+    return f"{_snake(check['type'])}({', '.join(_named(check))})"
 
 
 def passes(frame: pl.DataFrame, checks: list[Check]) -> list[bool]:
@@ -51,38 +50,46 @@ def passes(frame: pl.DataFrame, checks: list[Check]) -> list[bool]:
 def run(cases: pl.DataFrame, check: Check, setting: str) -> Finding:
     """Run one of the user's checks on the fields that it names."""
     try:
-        frame = _columns(cases, check, setting)
-        if _ON_NUMBERS.search(_snake(check["type"])):
-            frame, strays = _as_numbers(frame, title(check))
-            if strays.total:
-                return strays
-        shape = {"result_format": "SUMMARY", "partial_unexpected_count": SHOWN}
-        [result] = _results(frame, [_sets_as_text(check)], shape, f"{setting}: ")
+        frame, finding = _columns(cases, check, setting), Finding()
+        if _ON_NUMBERS.search(_snake(check["type"])) and check.get("type_") != "str":
+            frame, finding = _as_numbers(frame, title(check))
+        seen = f"{finding.total:,} of the cases fail it"
+        if not finding.total:
+            shape = {"result_format": "SUMMARY", "partial_unexpected_count": SHOWN}
+            [result] = _results(frame, [_sets_as_text(check)], shape, f"{setting}: ")
+            if reason := result["raised"]:
+                raise InputError(f"{setting}: {title(check)} could not run: {reason}")
+            if result["success"]:
+                return finding
+            finding, seen = _failure(result["result"], check, setting, frame)
     except InputError as error:
         return Finding([(-1, str(error))], 1)
-    if result["success"]:
-        return Finding()
-    if reason := result["raised"]:
-        return Finding([(-1, f"{setting}: {title(check)} could not run: {reason}")], 1)
-    return _failure(result["result"], check, setting, frame)
-
-
-def _failure(result: dict[str, Any], check: Check, setting: str, frame: pl.DataFrame) -> Finding:
-    rows = result.get("partial_unexpected_index_list") or []
-    count = result.get("unexpected_count") or len(rows)
-    seen = f"{count:,} of the cases fail it"
-    if not rows:
-        seen = f"it found {quoted(result.get('observed_value'))}"
     whole = f"{setting}: {title(check)} does not hold: {seen}."
     if str(check.get("severity")).lower() in ("warning", "info"):
         return Finding(warning=whole)
-    if not rows:
-        return Finding([(-1, whole)], 1)
-    problems = []
-    for row in rows:
-        values = ", ".join("a blank" if v is None else quoted(v) for v in frame.row(row))
-        problems.append((row, f"{values} fails {title(check)}. Mend it, or change {setting}."))
-    return Finding(problems, count)
+    return finding if finding.problems else Finding([(-1, whole)], 1)
+
+
+def _failure(result: Check, check: Check, setting: str, frame: pl.DataFrame) -> tuple[Finding, str]:
+    """Return the rows at fault, if the check is one of rows, and what it saw."""
+    if rows := result.get("partial_unexpected_index_list"):
+        problems, shown = [], frame.select(list(dict.fromkeys(_named(check))) or pl.all())
+        for row in rows:
+            values = ", ".join("a blank" if v is None else quoted(v) for v in shown.row(row))
+            problems.append((row, f"{values} fails {title(check)}. Mend it, or change {setting}."))
+        count = result.get("unexpected_count") or len(rows)
+        return Finding(problems, count), f"{count:,} of the cases fail it"
+    # A check of distinct values gives its differences in place of what it observed.
+    said = {
+        "it found": result.get("partial_unexpected_list") or result.get("observed_value"),
+        "it did not find": result.get("partial_missing_list"),
+    }
+    seen = [f"{verb} {listed(as_list(v))}" for verb, v in said.items() if v not in (None, [])]
+    return Finding(), ", and ".join(seen) or "no case has a value there"
+
+
+def _named(check: Check) -> list[str]:
+    return [str(name) for key in _COLUMN_KEYS for name in as_list(check.get(key) or [])]
 
 
 def _snake(name: str) -> str:
@@ -99,11 +106,15 @@ def _sets_as_text(check: Check) -> Check:
 
 
 def _columns(cases: pl.DataFrame, check: Check, setting: str) -> pl.DataFrame:
-    names = [str(name) for key in _COLUMN_KEYS for name in as_list(check.get(key) or [])]
+    names = _named(check)
     if not names or "row_condition" in check or "_table_" in _snake(check["type"]):
         names += field_names(cases)
     values = (case.field(find_field(cases, n, setting)).alias(n) for n in dict.fromkeys(names))
-    return cases.select(values).select(pl.all().replace("", None))
+    frame = cases.select(values).select(pl.all().replace("", None))
+    if _snake(check["type"]).endswith("_to_exist"):
+        # The table of cases has every field, whether or not the dataset does.
+        return frame.drop(column.name for column in frame if not column.count())
+    return frame
 
 
 def _as_numbers(frame: pl.DataFrame, name: str) -> tuple[pl.DataFrame, Finding]:

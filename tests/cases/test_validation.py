@@ -41,7 +41,7 @@ def problems(check):
 def test_all_problems_are_reported_at_once_in_the_files_order(problems):
     content = "id,input,topic\nq7,a,billing\nq8, ,billing\n\nq7,c,billing\nq9,d,other\n"
 
-    assert problems(content, IN_SET, lacking=['it has no "expected".', None, None, None]) == [
+    assert problems(content, IN_SET, lacking=['it has no "expected".'] * 2 + [None] * 2) == [
         'cases.csv, line 2: it has no "expected".',
         "cases.csv, line 3: the input is blank. Fill it in, or remove the case.",
         'cases.csv, line 5: the id "q7" is also on line 2. Ids must be unique.',
@@ -113,6 +113,7 @@ def test_what_is_stored_does_not_depend_on_lines(check):
         {"type": "expect_column_to_exist", "kwargs": {"column": "topic"}},
         {"type": "expect_compound_columns_to_be_unique", "column_list": ["topic", "input"]},
         {"type": "expect_column_mean_to_be_between", "column": "level", "min_value": 6},
+        {"type": "expect_column_values_to_be_of_type", "column": "level", "type_": "str"},
     ],
 )
 def test_any_check_can_be_named(check, expectation):
@@ -128,6 +129,20 @@ def test_any_check_can_be_named(check, expectation):
         ),
         ({"expect_column_values_to_not_be_null": {"column": "level"}}, "line 4: a blank fails"),
         ({"expect_table_row_count_to_be_between": {"min_value": 5}}, 'does not hold: it found "3"'),
+        ({"expect_column_to_exist": {"column": "reference"}}, "no case has a value there"),
+        (
+            {
+                "expect_column_distinct_values_to_equal_set": {
+                    "column": "level",
+                    "value_set": [2, 3],
+                }
+            },
+            'it found "10", and it did not find "3"',
+        ),
+        (
+            IN_SET | {"row_condition": 'id == "b"', "condition_parser": "pandas"},
+            '3: "biling" fails',
+        ),
         ({"expect_column_values_to_be_uniqe": {"column": "id"}}, "Did you mean"),
         ({"expect_column_values_to_be_unique": {"column": "topc"}}, 'Did you mean "topic"?'),
         ({"expect_column_values_to_be_unique": {"colum": "id"}}, "cannot take these arguments"),
@@ -150,11 +165,14 @@ def test_a_check_may_call_a_field_by_its_columns_name(problems):
     assert problem.startswith('cases.csv, line 3: "How so" fails')
 
 
-def test_text_among_numbers_is_found_by_its_line(problems):
-    between = {"expect_column_values_to_be_between": {"column": "n", "min_value": 0}}
+def test_text_among_numbers_is_found_by_its_line_or_only_warned_of(problems, check):
+    between = {"type": "expect_column_values_to_be_between", "column": "n", "min_value": 0}
+    content = "input,n\na,1\nb,two\nc,3\n"
 
-    [problem] = problems("input,n\na,1\nb,two\nc,3\n", between)
+    [problem] = problems(content, between)
+    [warning] = check(content, between | {"severity": "warning"}).warnings
 
+    assert warning.endswith("1 of the cases fail it.")
     assert problem.startswith('cases.csv, line 3: "two" is not a number')
 
 
