@@ -1,8 +1,5 @@
 from . import api as api
 from .api.comparing import compare as compare
-from .api.growing import accept_cases as accept_cases
-from .api.growing import generate_cases as generate_cases
-from .api.growing import harvest_cases as harvest_cases
 from .api.querying import sql as sql
 from .api.reading import list_runs as list_runs
 from .api.reading import load_run as load_run

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -120,8 +121,12 @@ class Dataset(Settings):
     def expand(cls, given: Any) -> Any:
         if isinstance(given, str | Path):
             return {"path": given}
-        if hasattr(given, "columns") and not isinstance(given, cls):
-            given = given.to_dicts() if hasattr(given, "to_dicts") else given.to_dict("records")
+        # A frame of Polars or pandas. In JSON, NaN is a missing value and an array is a list.
+        if hasattr(given, "write_json"):
+            given = json.loads(given.write_json())
+        elif hasattr(given, "convert_dtypes"):
+            exactly = {"double_precision": 15, "date_format": "iso"}
+            given = json.loads(given.convert_dtypes().to_json(orient="records", **exactly))
         return {"cases": given} if isinstance(given, list | tuple) else given
 
     @field_validator("path", mode="before")
