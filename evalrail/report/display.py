@@ -9,11 +9,13 @@ from rich.table import Table
 from evalrail.report.figures import cost_range, count, pass_rate, percent, span
 from evalrail.report.rows import figure_rows, remarks
 from evalrail.report.text import plain
+from evalrail.schemas.change import Slice
 from evalrail.schemas.comparison import Comparison
 from evalrail.schemas.diagnosis import Diagnosis
 from evalrail.schemas.estimate import Check
 from evalrail.schemas.record import Record
 from evalrail.schemas.rescoring import Rescored
+from evalrail.schemas.run import Scoring
 from evalrail.schemas.summary import ModelSummary, Summary
 
 _LISTED = 5
@@ -43,6 +45,11 @@ def line(result: Record) -> str | None:
         case Diagnosis():
             causes = ", ".join(f"{cause.name} {cause.count:,}" for cause in result.causes)
             gist = f"{result.model}: {causes or 'no failures'}"
+        case Scoring():
+            gist = f"{result.scoring_id}, {result.created_at:%Y-%m-%d %H:%M}: {result.summary!r}"
+        case Slice():
+            share = f"{span(result.pass_rate, result.pass_rate_upper)} of {result.graded:,}"
+            gist = f"{result.model}, {result.column}={result.value}: {share}"
         case _:
             return None
     return plain(f"<{type(result).__name__} {gist}>", 500)

@@ -23,13 +23,13 @@ from evalrail.schemas.settings import Settings, as_text
 _TEXT = {"type": "string"}
 _NULL = {"type": "null"}
 _VARIABLE = _TEXT | {"pattern": r"\$\{\w+", "patternErrorMessage": "This is not a valid value."}
-_EXTENDS = "A file to start from. Mappings merge, and lists replace."
+EXTENDS = "A file to start from. Mappings merge, and lists replace."
 
 
 def json_schema(kind: type[Settings]) -> JsonSchemaValue:
     """Return the schema of a file that holds a `Suite` or a `Service`."""
     schema = kind.model_json_schema(schema_generator=_AsWritten)
-    keys = {"extends": _TEXT | {"description": _EXTENDS}} | schema["properties"]
+    keys = {"extends": _TEXT | {"description": EXTENDS}} | schema["properties"]
     # At the top, a key with no value counts as left out.
     schema["properties"] = {key: _or(keys[key], _NULL) for key in keys}
     return {"$schema": "http://json-schema.org/draft-07/schema#"} | schema

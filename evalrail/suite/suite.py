@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -114,6 +114,10 @@ class Grading(Rules):
             written["dataset"] = "inline"
         return dict(json.loads(to_json(redact(written))))
 
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        """Show the stored copy, which leaves out defaults, inline cases and secrets."""
+        yield from self.record().items()
+
     def model_copy(self, **options: Any) -> Self:
         """A changed copy is no longer what its file says."""
         changed = super().model_copy(**options)
@@ -122,7 +126,7 @@ class Grading(Rules):
 
 
 class Suite(Grading):
-    """What to ask, whom to ask, and how to grade it. `Suite.load` reads one from YAML."""
+    """What to ask, whom to ask, and how to grade it. It takes the suite file's keys."""
 
     dataset: Dataset
     models: Annotated[list[Model], BeforeValidator(as_list), Field(min_length=1)]

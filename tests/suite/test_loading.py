@@ -42,6 +42,43 @@ def test_extends_merges_maps_replaces_lists_and_keeps_each_files_paths(load, tmp
     assert os.path.normpath(suite.dataset.path) == str(tmp_path / "cases.jsonl")
 
 
+def test_only_a_suites_own_keys_have_short_forms(load):
+    judge = "judge: {http: {url: 'http://127.0.0.1/', body: {prompt: %s, %s: 1}}}"
+    load(LEAST + judge % ("old", "log"), "base.yaml")
+
+    suite = load("extends: base.yaml\n" + judge % ("new", "log_file"))
+
+    assert suite.judge.http.body == {"prompt": "new", "log": 1, "log_file": 1}
+
+
+def test_another_source_or_model_replaces_the_inherited_one(load, monkeypatch):
+    monkeypatch.setenv("BASE", "base.yaml")
+    load("dataset: {path: c.csv, sample: 9}\nmodels: {model: a, api_key_env: A}", "base.yaml")
+
+    suite = load("extends: ${BASE}\ndataset: [{input: hi}]\nmodels: b")
+
+    assert (suite.dataset.path, suite.dataset.sample.size) == (None, 9)
+    assert [(model.model, model.api_key_env) for model in suite.models] == [("b", None)]
+
+
+def test_a_problem_is_laid_at_the_file_or_option_that_wrote_it(load, tmp_path):
+    (tmp_path / "base.yaml").write_text(LEAST + "repeats: 0")
+
+    with pytest.raises(EvalrailError) as raised:
+        load("extends: base.yaml", overrides=["budget.usd=much"])
+
+    assert sorted(line.split(": ")[:2] for line in str(raised.value).splitlines()) == [
+        ["--set", "budget.usd"],
+        ["base.yaml", "repeats"],
+    ]
+
+
+def test_overrides_from_python_keep_every_character(load):
+    text = "a\x85b\x7f \u2028 c"
+
+    assert load(LEAST, overrides={"prompt.system": text}).prompt.system == text
+
+
 def test_a_models_own_params_and_prompt_win(load):
     suite = load(
         "dataset: c.jsonl\nparams: {seed: 1, top_p: 1}\nprompt: {system: A, user: B}\n"
@@ -66,10 +103,17 @@ def test_a_models_own_params_and_prompt_win(load):
         ("prompt.user={{ input }} {{ input }}", lambda s: s.prompt.user, "{{ input }} {{ input }}"),
         ("models[0].concurrency=2", lambda s: s.models[0].concurrency, 2),
         ("judge=null", lambda s: s.judge, None),
+        ("judge.python=app.py:judge", lambda s: s.judge.model, None),
+        ("params.stop=---", lambda s: s.params["stop"], "---"),
+        (
+            "scorers.0.threshold=0.9",
+            lambda s: (s.scorers[0].type, s.scorers[0].threshold),
+            ("f1", 0.9),
+        ),
     ],
 )
 def test_set_changes_one_key(load, override, read, value):
-    written = LEAST + "judge: openai/j\nprompt: {system_file: absent.txt}"
+    written = LEAST + "scorers: f1\njudge: openai/j\nprompt: {system_file: absent.txt}"
 
     assert read(load(written, overrides=["prompt.system=x", override])) == value
 
@@ -94,6 +138,34 @@ def test_variables_come_from_the_environment_and_then_from_dotenv(load, tmp_path
     suite = load(LEAST + "prompt: {system: '${FIRST} ${SECOND} ${THIRD:-default} $${FIRST} $5'}")
 
     assert suite.prompt.system == "environment file default ${FIRST} $5"
+
+
+def test_the_environment_wins_inside_dotenv_too(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("STAGE", "prod")
+    (tmp_path / ".env").write_text("STAGE=dev\nLABEL=${STAGE}-eval")
+
+    assert load(LEAST + "name: ${LABEL}").name == "prod-eval"
+
+
+def test_an_unreadable_line_of_dotenv_is_named_and_not_shown(load, tmp_path):
+    (tmp_path / ".env").write_text("A=1\n\nKEY='sk-123\n")
+
+    with pytest.raises(EvalrailError, match=r"\.env, line 3: write NAME=value") as raised:
+        load(LEAST)
+
+    assert "sk-123" not in str(raised.value)
+
+
+def test_a_variable_in_a_param_is_a_number_unless_it_is_a_secret(load, monkeypatch):
+    monkeypatch.setenv("N", "1234567890")
+
+    suite = load(LEAST + "params: {seed: '${N}', extra_body: {top_k: '${N}'}, api_key: '${N}'}")
+
+    assert suite.params == {
+        "seed": 1234567890,
+        "extra_body": {"top_k": 1234567890},
+        "api_key": "1234567890",
+    }
 
 
 def test_one_suites_dotenv_never_reaches_the_next(load, tmp_path):
@@ -153,7 +225,16 @@ def test_grading_loads_without_the_models_variables(tmp_path):
         ),
         ("dataset: c.jsonl\nmodels: [{model: a, api_key_env: sk-123}]", "not the key itself"),
         ("- a list", "a suite is a mapping"),
+        (LEAST + "prompt: {user_file: ~sk.txt}", "~sk.txt: there is no such file"),
+        (LEAST + 'extends: "a\\0.yaml"', "a path cannot hold a NUL"),
+        (LEAST + "params: {a: !!binary /w==}", "Remove the tag."),
+        (LEAST + "judge: '${A:-${B}}'", "judge: a default cannot hold a variable."),
+        (
+            LEAST + f"prompt: '{{{{ {'(' * 999} }}}}'",
+            "prompt: a pattern or template is too complex",
+        ),
     ],
+    ids=lambda text: text[-40:],
 )
 def test_a_wrong_suite_gets_its_place_and_its_mend(load, text, message):
     with pytest.raises(EvalrailError) as raised:
