@@ -58,10 +58,14 @@ def prune(
 ) -> Removal:
     """Delete the runs that started before a date, a time or an age such as "90d".
 
-    Pinned runs are kept. So are those with labels, which are people's work.
+    Pinned runs are kept. So are those with labels, which are people's work. With no `suite`, the
+    old files of runs that never came to exist go too.
     """
-    opened = _opened(store)
-    old = list(opened.runs.ids(suite, before=moment(before, "--before")))
+    if suite == "":
+        raise InputError("The suite's name is empty. Leave out --suite to prune every suite.")
+    opened, until = _opened(store), moment(before, "--before")
+    old = [*opened.runs.ids(suite, before=until), *([] if suite else opened.runs.strays(until))]
+    old = list(dict.fromkeys(old))
     labels = side_by_side(opened.labels.files, old)
     kept = opened.pins.run_ids() | {run for run, files in zip(old, labels, strict=True) if files}
     removal = delete([run for run in old if run not in kept], store=store, dry_run=dry_run)

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from evalrail.cli import options
 from evalrail.cli.console import plain, print_json, say
-from evalrail.errors import DamagedError, InputError
+from evalrail.errors import DamagedError, InputError, NotFoundError
 from evalrail.files.problems import counted
 
 if TYPE_CHECKING:
@@ -86,6 +86,8 @@ def _described(run_id: str, store: str) -> str:
         summary = load_run(run_id, store=store).summary
     except DamagedError:
         return "(damaged)"
+    except NotFoundError:
+        return "(only the files of a run that does not exist)"
     models = ", ".join(model.name for model in summary.models)
     state = "" if summary.scoring_id else "  (not graded: it may still be running)"
     return f"{summary.started_at:%Y-%m-%d %H:%M}  {plain(f'{summary.suite}: {models}', 80)}{state}"

@@ -15,6 +15,7 @@ from evalrail.stages.plan import RunOptions
 from evalrail.stages.prepare import prepare
 from evalrail.stages.work import work_of, work_on_variants
 from evalrail.store import Store
+from evalrail.store.removal import unless_deleted
 from evalrail.suite import Suite
 from evalrail.tasks.reference import JobRef, referring_to
 from evalrail.tasks.stages import aggregate, escalate, here, infer, score, validate
@@ -29,8 +30,9 @@ def evaluate(
     run_id = options.run_id or new_run_id(runtime.flow_run.id)
     with _prepared(suite, store, options, run_id) as job:
         run = here(validate, job, run_id)
-        shards = fan_out(job, work_of(run) + work_on_variants(run), infer, score, escalate)
-        return here(aggregate, job, run_id, list(shards))
+        with unless_deleted(job.open().store, run_id):
+            shards = fan_out(job, work_of(run) + work_on_variants(run), infer, score, escalate)
+            return here(aggregate, job, run_id, list(shards))
 
 
 @contextmanager

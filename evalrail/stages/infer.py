@@ -12,7 +12,8 @@ from evalrail.store.replies import replies_log
 
 def infer(job: Job, work: Work) -> Work:
     shard, source = work.shard, job.sources[work.shard.model]
-    run = job.run(shard.run_id)
+    # Read again for each shard, so that a run which was deleted stops spending.
+    run = job.store.runs.get(shard.run_id)
     cases = job.store.cases.read(work.cases, shard.start, shard.stop)
     requests = model_requests(job, shard.model, cases, run.repeats)
     reuse = reuses(job, shard.model, run.reuse, run.origin)

@@ -35,7 +35,10 @@ class Paraphraser:
         errors, stopped = replies["error"].drop_nulls(), job.stopped(self.source)
         if stopped or 0 < len(errors) == replies.height:
             cause = stopped or f"{title}: {errors[0]}."
-            raise ProviderError(f"{cause} Run it again: the paraphrases so far are stored.")
+            raise ProviderError(
+                f"{cause} Run it again: the paraphrases so far are stored, "
+                f"until `evalrail delete {run_id}` or `evalrail prune` removes them."
+            )
         whole = replies.filter(
             pl.col("error").is_null(),
             ~pl.col("finish_reason").is_in(["length", "content_filter"]).fill_null(False),

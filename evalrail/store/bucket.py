@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
-import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from urllib3.exceptions import HTTPError
 
 from evalrail.errors import StoreError
+from evalrail.store.codec import side_by_side
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -19,14 +21,20 @@ _CONFIG = Config(
     # Many S3-compatible servers refuse the checksums that boto3 sends by default.
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
-    max_pool_connections=32,
+    max_pool_connections=64,
     connect_timeout=5,
-    retries={"mode": "standard"},
 )
 
+# boto3 tries a request again, but not the reading of its body.
+_DOWNLOADS = 3
+
+_BUSY = "The server is busy. Try again, with AWS_MAX_ATTEMPTS=10 to wait for longer."
 _MENDS = {
     "NoSuchBucket": "Create the bucket, or correct its name.",
     "AccessDenied": "The credentials need to list, get, put and delete under this prefix.",
+    "ExpiredToken": "Renew the credentials.",
+    "InvalidObjectState": "Restore the store's files from the archive storage class.",
+    **dict.fromkeys(["SlowDown", "ServiceUnavailable", "InternalError"], _BUSY),
 }
 _MEND = "Check AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 
@@ -34,7 +42,10 @@ _MEND = "Check AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 @cache
 def _client_for(_settings: frozenset[tuple[str, str]]) -> "S3Client":
     """Making a client is slow, and the service opens its store for every request."""
-    return boto3.Session().client("s3", config=_CONFIG)
+    session = botocore.session.get_session()
+    # Nothing reads the objects' dates, and parsing them is most of the work of a listing.
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
+    return cast("S3Client", session.create_client("s3", config=_CONFIG))
 
 
 class Bucket:
@@ -52,40 +63,53 @@ class Bucket:
 
     def get(self, key: str) -> bytes | None:
         with self._explained("read"):
-            try:
-                found = self._client.get_object(Bucket=self.bucket, Key=self.root + key)
-            except self._client.exceptions.NoSuchKey:
-                return None
-            return found["Body"].read()
+            for _ in range(_DOWNLOADS - 1):
+                body = self._body(key)
+                with suppress(BotoCoreError, HTTPError):
+                    return body and body.read()
+            return (body := self._body(key)) and body.read()
 
     def put(self, key: str, data: bytes) -> None:
         with self._explained("written"):
             self._client.put_object(Bucket=self.bucket, Key=self.root + key, Body=data)
 
-    def list(self, prefix: str, page: int = 1000) -> Iterator[str]:
-        with self._explained("read"):
-            pages = self._client.get_paginator("list_objects_v2").paginate(
-                Bucket=self.bucket, Prefix=self.root + prefix, PaginationConfig={"PageSize": page}
-            )
-            for listed in pages:
-                for found in listed.get("Contents", []):
-                    yield found["Key"].removeprefix(self.root)
+    def list(self, prefix: str, page: int = 1000, after: str = "") -> Iterator[str]:
+        # Copying a folder into a bucket brings its hidden files, and may add marks for folders.
+        keys = self._keys(prefix, page, after)
+        return (key for key in keys if key.rpartition("/")[2][:1] not in ("", "."))
 
     def delete(self, keys: Sequence[str]) -> None:
-        # One at a time, because the batch call needs a checksum that servers disagree about.
+        # The batch call needs a checksum that servers disagree about, and hides its failures.
         with self._explained("written"):
-            for key in keys:
-                self._client.delete_object(Bucket=self.bucket, Key=self.root + key)
+            remove = self._client.delete_object
+            side_by_side(lambda key: remove(Bucket=self.bucket, Key=self.root + key), keys)
 
     def clear(self, folder: str) -> None:
-        self.delete(tuple(self.list(folder)))
+        self.delete(tuple(self._keys(folder)))
+
+    def _body(self, key: str) -> Any:
+        with suppress(self._client.exceptions.NoSuchKey):
+            return self._client.get_object(Bucket=self.bucket, Key=self.root + key)["Body"]
+        return None
+
+    def _keys(self, prefix: str, page: int = 1000, after: str = "") -> Iterator[str]:
+        start: dict[str, Any] = {"StartAfter": self.root + after} if after else {}
+        with self._explained("read"):
+            for listed in self._client.get_paginator("list_objects_v2").paginate(
+                Bucket=self.bucket,
+                Prefix=self.root + prefix,
+                PaginationConfig={"PageSize": page},
+                **start,
+            ):
+                for found in listed.get("Contents", []):
+                    yield found["Key"].removeprefix(self.root)
 
     @contextmanager
     def _explained(self, verb: str) -> Iterator[None]:
         try:
             yield
-        except (BotoCoreError, ClientError) as error:
-            code = getattr(error, "response", None) or {}
-            mend = _MENDS.get(code.get("Error", {}).get("Code", ""), _MEND)
+        except (BotoCoreError, ClientError, HTTPError) as error:
+            code = error.response.get("Error", {}) if isinstance(error, ClientError) else {}
+            mend = _MENDS.get(code.get("Code", ""), _MEND)
             cause = str(error).rstrip(".")
             raise StoreError(f"{self.location} cannot be {verb}: {cause}. {mend}") from None

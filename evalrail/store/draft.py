@@ -19,9 +19,9 @@ class Draft:
     def put(self, key: str, data: bytes) -> None:
         self._changed[key] = data
 
-    def list(self, prefix: str, page: int = 1000) -> Iterator[str]:
-        own = sorted(key for key in self._changed.copy() if key.startswith(prefix))
-        for key, _ in groupby(merge(own, self._objects.list(prefix, page))):
+    def list(self, prefix: str, page: int = 1000, after: str = "") -> Iterator[str]:
+        own = sorted(key for key in self._changed.copy() if key.startswith(prefix) and key > after)
+        for key, _ in groupby(merge(own, self._objects.list(prefix, page, after))):
             if self._changed.get(key, b"") is not None:
                 yield key
 

@@ -37,7 +37,7 @@ class Folder:
             finally:
                 draft.unlink(missing_ok=True)
 
-    def list(self, prefix: str, page: int = 1000) -> Iterator[str]:
+    def list(self, prefix: str, page: int = 1000, after: str = "") -> Iterator[str]:
         folder, slash, start = prefix.rpartition("/")
         with self._explained("read"):
             try:
@@ -47,7 +47,10 @@ class Folder:
                 return
         for name in sorted(n for n in names if n.startswith(start) and not n.startswith(".")):
             key = folder + slash + name
-            yield from self.list(key) if name.endswith("/") else [key]
+            if name.endswith("/"):
+                yield from self.list(key, after=after)
+            elif key > after:
+                yield key
 
     def delete(self, keys: Sequence[str]) -> None:
         with self._explained("written"):

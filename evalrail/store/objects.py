@@ -1,8 +1,10 @@
 """Named, immutable bytes in a folder or a bucket: all that the store asks of either."""
 
+import re
 import secrets
 import time
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Protocol
 
@@ -20,8 +22,8 @@ class Objects(Protocol):
     def put(self, key: str, data: bytes) -> None:
         """Write an object so that readers see all of it or nothing."""
 
-    def list(self, prefix: str, page: int = 1000) -> Iterator[str]:
-        """Yield the keys that start with a prefix, in order, fetching `page` at a time."""
+    def list(self, prefix: str, page: int = 1000, after: str = "") -> Iterator[str]:
+        """Yield the keys with a prefix that sort `after` one, in order, `page` to a request."""
 
     def delete(self, keys: Sequence[str]) -> None:
         """Remove objects. One that is already gone is no error."""
@@ -45,6 +47,16 @@ def open_objects(location: str | Path) -> Objects:
 def unique_name() -> str:
     """Return a name that no other writer will use. Later names sort after earlier ones."""
     return f"{time.time_ns():x}{secrets.token_hex(4)}"
+
+
+def written_at(key: str) -> datetime | None:
+    """Return when a file was written, if it has a `unique_name`."""
+    named = re.search(r"/([0-9a-f]{16})[0-9a-f]{8}\.\w+$", key)
+    return time_of(int(named[1], 16)) if named else None
+
+
+def time_of(nanoseconds: int) -> datetime:
+    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=nanoseconds // 1000)
 
 
 def newest_first(nanoseconds: int) -> str:

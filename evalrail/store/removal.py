@@ -1,9 +1,10 @@
 """Removing runs, and the shared files that no other run needs. Each step can be done again."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from evalrail.errors import DamagedError
+from evalrail.errors import DamagedError, NotFoundError
 from evalrail.store.codec import side_by_side
 
 if TYPE_CHECKING:
@@ -19,6 +20,26 @@ def erase(store: "Store", run_ids: Collection[str]) -> None:
         unneeded -= _needed(store, unneeded)
     side_by_side(store.cases.drop, unneeded)
     store.runs.lift_tombstones(run_ids)
+
+
+@contextmanager
+def unless_deleted(store: "Store", run_id: str) -> Iterator[None]:
+    """Write to a run. If it is deleted meanwhile, remove what was written since, and raise."""
+    try:
+        yield
+    except (DamagedError, NotFoundError):
+        _refuse_deleted(store, run_id)
+        raise
+    _refuse_deleted(store, run_id)
+
+
+def _refuse_deleted(store: "Store", run_id: str) -> None:
+    # A store that has vanished altogether, as a lost mount does, has deleted nothing.
+    if not store.runs.find(run_id) and store.check_readable():
+        # While the manifest is there, the deletion has yet to clear the folder, or to be undone.
+        if store.runs.is_erased(run_id):
+            erase(store, [run_id])
+        raise NotFoundError(f"Run {run_id} was deleted while it was running.") from None
 
 
 def _needed(store: "Store", parts: set[str]) -> set[str]:

@@ -16,7 +16,7 @@ from evalrail.errors import InputError, NotFoundError
 from evalrail.schemas.keys import digest
 from evalrail.schemas.run import Manifest
 from evalrail.store.codec import read_record, side_by_side, write_record
-from evalrail.store.objects import Objects, newest_first
+from evalrail.store.objects import Objects, newest_first, time_of, written_at
 
 _ID = re.compile("[a-z0-9]{1,40}")
 _LATEST = re.compile(r"(?:(?P<suite>.+)/)?latest(?:~(?P<back>\d{1,9}))?")
@@ -43,6 +43,9 @@ class RunFiles:
             return None
         return read_record(self._objects, _manifest(run_id), Manifest)
 
+    def is_erased(self, run_id: str) -> bool:
+        return self._objects.get(_manifest(run_id)) is None
+
     def get(self, run_id: str) -> Manifest:
         if run := self.find(run_id):
             return run
@@ -52,11 +55,31 @@ class RunFiles:
         self, suite: str | None = None, page: int = 1000, before: datetime | None = None
     ) -> Iterator[str]:
         """Yield the ids of all runs, or of one suite's, newest first."""
-        deleted, newest = tombstones(self._objects), _place(before) if before else ""
-        for key in self._objects.list(_index(suite), page):
+        return (run_id for run_id, _ in self.starts(suite, page, before))
+
+    def starts(
+        self, suite: str | None = None, page: int = 1000, before: datetime | None = None
+    ) -> Iterator[tuple[str, datetime]]:
+        """Yield what `ids` does, each with its start. One before 1970 is given as 1970."""
+        # A full stop sorts after the hyphen that follows a time.
+        after = f"{_index(suite)}{_place(before)}." if before else ""
+        deleted = tombstones(self._objects)
+        for key in self._objects.list(_index(suite), page, after):
             place, _, run_id = key.rpartition("/")[2].partition("-")
-            if run_id not in deleted and place > newest:
-                yield run_id
+            if place.isdecimal() and run_id not in deleted:
+                yield run_id, time_of(int(newest_first(int(place))))
+
+    def strays(self, before: datetime) -> list[str]:
+        """Return the folders with no manifest that were last written to before a time.
+
+        A run that stopped while it was paraphrasing leaves one. This lists every run's files.
+        """
+        spared, folders = tombstones(self._objects), set[str]()
+        for key in self._objects.list("runs/"):
+            folders.add(run_id := key.split("/")[1])
+            if key == _manifest(run_id) or ((at := written_at(key)) and at >= before):
+                spared.add(run_id)
+        return sorted(filter(_ID.fullmatch, folders - spared))
 
     def newest_of_each_suite(self) -> list[str]:
         """Return one run's id for each suite, the newest first."""
@@ -72,7 +95,7 @@ class RunFiles:
         return self.get(self.identify(name))
 
     def identify(self, name: str) -> str:
-        """Return the id of the run that `resolve` would find, even if its manifest is damaged."""
+        """Return the id of the run that `resolve` would find, even if it has no sound manifest."""
         if latest := _LATEST.fullmatch(name):
             back = int(latest["back"] or 0)
             found = list(islice(self.ids(latest["suite"], min(back + 1, 1000)), back, back + 1))
@@ -80,7 +103,7 @@ class RunFiles:
             found = []
         else:
             deleted = tombstones(self._objects)
-            whole = self._objects.get(_manifest(name)) is not None
+            whole = any(self._objects.list(run_folder(name), page=1))
             keys = [_manifest(name)] if whole else self._objects.list(f"runs/{name}")
             fitting = (key.split("/")[1] for key in keys if key.endswith("/run.json"))
             found = list(islice((run_id for run_id in fitting if run_id not in deleted), 2))
@@ -95,6 +118,8 @@ class RunFiles:
         return tombstones(self._objects)
 
     def write_tombstones(self, run_ids: Collection[str]) -> None:
+        # Credentials that cannot delete must fail here, or they would hide the runs for good.
+        self._objects.delete([_tombstone("-")])
         side_by_side(lambda run_id: self._objects.put(_tombstone(run_id), b""), run_ids)
 
     def lift_tombstones(self, run_ids: Collection[str]) -> None:
@@ -103,7 +128,7 @@ class RunFiles:
     def erase(self, run_ids: Collection[str]) -> None:
         """Remove these runs' own files. It reads none of them, so they may be damaged."""
         listed = [key for key in self._objects.list("index/") if key.rpartition("-")[2] in run_ids]
-        side_by_side(lambda key: self._objects.delete([key]), listed)
+        self._objects.delete(listed)
         side_by_side(self._objects.clear, map(run_folder, run_ids))
 
     def _absent(self, name: str) -> NotFoundError:

@@ -51,9 +51,9 @@ class Store:
             return run, self.scorings.resolve(run.run_id, scoring)
         return run, self.scorings.current(run.run_id)
 
-    def check_readable(self) -> None:
-        """Raise if a later release has written here in a newer format."""
-        read_record(self.objects, "evalrail.json", _Stamp)
+    def check_readable(self) -> bool:
+        """Raise if a later release has written here. Return whether any release has."""
+        return read_record(self.objects, "evalrail.json", _Stamp) is not None
 
     def check_writable(self) -> None:
         """Raise unless this release can write here. Call it before anything is paid for."""

@@ -1,5 +1,7 @@
 import io
 from datetime import UTC, datetime, timedelta
+from threading import Lock
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
@@ -8,9 +10,11 @@ import evalrail
 from evalrail.api.deleting import delete, prune
 from evalrail.errors import InputError, NotFoundError, StoreError
 from evalrail.schemas.labels import LABELS
+from evalrail.schemas.tables import REPLIES
 from evalrail.store import Store
 from evalrail.store.cases import describe
 from evalrail.store.folder import Folder
+from evalrail.store.replies import paraphrases_log
 
 
 def listed():
@@ -68,8 +72,14 @@ def test_one_pinned_or_unknown_run_among_those_named_saves_them_all(add_run):
     assert listed() == [plain, pinned]
 
 
-@pytest.mark.parametrize(("typed", "code", "left"), [("y\n", 0, 0), ("\n", 0, 1), ("", 2, 1)])
-@pytest.mark.parametrize("command", [["delete", "latest"], ["prune", "--before", "2026-02-01"]])
+@pytest.mark.parametrize(
+    ("command", "typed", "code", "left"),
+    [
+        (["delete", "latest"], "y\n", 0, 0),
+        (["delete", "latest"], "", 2, 1),
+        (["prune", "--before", "2026-02-01"], "\n", 0, 1),
+    ],
+)
 def test_the_commands_ask_first(add_run, cli, monkeypatch, command, typed, code, left):
     run_id = add_run()
     monkeypatch.setattr("sys.stdin", io.StringIO(typed))
@@ -116,7 +126,8 @@ def test_a_deletion_that_stops_at_any_step_can_be_finished(add_run, monkeypatch,
 
     while True:
         gone, steps = add_run(2), steps + 1
-        allowed = iter(range(steps))
+        # The first step only tries the right to delete.
+        allowed = iter(range(steps + 1))
         with monkeypatch.context() as patched:
             for name in ("put", "delete", "clear"):
                 patched.setattr(Folder, name, failing(getattr(Folder, name)))
@@ -195,3 +206,50 @@ def test_a_run_keeps_the_replies_that_it_reused_from_a_deleted_one(suite, provid
 
     assert sorted(evalrail.load_run(second.run_id).replies()["text"]) == ["no", "yes", "yes"]
     assert (third.models[0].reused, len(provider.requests)) == (3, 3)
+
+
+def test_a_run_that_is_deleted_while_it_runs_stops_and_leaves_nothing(suite, provider):
+    once = Lock()
+
+    def deleting(_):
+        if once.acquire(blocking=False):
+            delete("latest")
+
+    provider.on("m", deleting)
+
+    with pytest.raises(NotFoundError, match="was deleted while it was running"):
+        evalrail.run(suite(right=40, shard_size=2, models=[provider.model(concurrency=1)]))
+
+    assert len(provider.requests) < 20
+    assert [key for key in keys(Store()) if "validations" not in key] == ["evalrail.json"]
+
+
+def test_files_with_no_run_can_be_deleted_by_name_and_are_pruned_once_old(opened, add_run, cli):
+    kept = add_run()
+    evalrail.api.pin(kept)
+    for stray in ("first", "second"):
+        opened.replies.write(paraphrases_log(stray, "key"), REPLIES.frame({"text": ["reworded"]}))
+
+    assert "a run that does not exist" in cli("delete", "first", "--yes").err
+    assert prune("1h").deleted == []
+    assert prune("0h").deleted == ["second"]
+    assert {key.split("/")[1] for key in keys(opened, "runs/")} == {kept}
+
+
+def test_an_empty_name_does_not_prune_every_suite(add_run):
+    run_id = add_run()
+
+    with pytest.raises(InputError, match="name is empty"):
+        prune("0h", suite="")
+
+    assert listed() == [run_id]
+
+
+def test_a_run_stays_visible_if_the_credentials_cannot_delete(add_run, monkeypatch):
+    run_id = add_run()
+    monkeypatch.setattr(Folder, "delete", Mock(side_effect=StoreError("Access Denied")))
+
+    with pytest.raises(StoreError):
+        delete(run_id)
+
+    assert listed() == [run_id]

@@ -1,3 +1,7 @@
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+from types import SimpleNamespace
+
 import pytest
 
 from evalrail.errors import InputError, StoreError
@@ -5,11 +9,20 @@ from evalrail.store import Store
 from evalrail.store.codec import side_by_side
 
 
-def test_a_listing_goes_on_past_a_thousand_keys_in_order(opened):
-    keys = [f"many/{number:04}" for number in range(1005)]
+def test_a_listing_goes_on_past_its_page_in_order_and_can_start_after_a_key(opened):
+    keys = [f"many/{number}/key" for number in range(7)]
     side_by_side(lambda key: opened.objects.put(key, b""), keys)
 
-    assert list(opened.objects.list("many/")) == keys
+    assert list(opened.objects.list("many/", page=2)) == keys
+    assert list(opened.objects.list("many/", page=2, after=keys[1])) == keys[2:]
+
+
+def test_hidden_files_and_marks_for_folders_in_a_bucket_are_passed_over(s3_bucket):
+    objects = Store(s3_bucket).objects
+    for key in ("a/b/", "a/b/.DS_Store", "a/b/c"):
+        objects.put(key, b"")
+
+    assert list(objects.list("a/", page=1)) == ["a/b/c"]
 
 
 def test_a_prefix_may_end_inside_a_name_and_sorts_as_s3_does(opened):
@@ -46,3 +59,41 @@ def test_a_missing_bucket_is_not_taken_for_an_empty_store(s3_bucket):
 def test_another_kind_of_address_is_refused():
     with pytest.raises(InputError, match="a folder or s3://"):
         Store("gs://bucket")
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """A bucket that gives these replies in turn: a status, a body, and the length it claims."""
+    replies = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body, length = replies.pop(0)
+            self.send_response(status)
+            self.send_header("Content-Length", length or len(body))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr("botocore.endpoint.time", SimpleNamespace(sleep=lambda _: None))
+        yield Store("s3://bucket").objects, replies
+        server.shutdown()
+
+
+def test_a_busy_or_broken_reply_is_tried_again_and_never_read_as_less_or_absent(scripted):
+    objects, replies = scripted
+    busy, denied = (
+        (status, b"<Error><Code>%s</Code></Error>" % code, None)
+        for status, code in ((503, b"SlowDown"), (403, b"AccessDenied"))
+    )
+    cut, whole = (200, b"wh", 5), (200, b"whole", 5)
+
+    replies += [busy, cut, busy, cut, whole]
+    assert objects.get("key") == b"whole"
+
+    for given, told in (([cut] * 3, "Incomplete"), ([busy] * 3, "is busy"), ([denied], "need to")):
+        replies += given
+        with pytest.raises(StoreError, match=told):
+            objects.get("key")
