@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from math import log
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from evalrail.analysis.significance import benjamini_hochberg
+from evalrail.analysis.significance import benjamini_hochberg, log_factorials, log_tail
 from evalrail.schemas.diagnosis import Concentration
 
 # Every run is searched, unasked, so 5% would send someone after nothing once in three weeks.
@@ -71,21 +69,6 @@ def _tested(replies: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
     logs = [log_tail(factorials, hits, *row) for row in groups.select("drawn", "hits").iter_rows()]
     groups = groups.with_columns(log=pl.Series(logs, dtype=pl.Float64))
     return groups.sort("log", pl.col("kind") != "metadata", "label")
-
-
-def log_factorials(size: int) -> NDArray[np.float64]:
-    return np.concatenate([[0], np.log(np.arange(1, size + 1)).cumsum()])
-
-
-def log_tail(factorials: NDArray[np.float64], failures: int, size: int, hits: int) -> float:
-    """Fisher's one-sided exact test, written out because scipy.stats takes a second to import."""
-    total, k = len(factorials) - 1, np.arange(hits, min(size, failures) + 1)
-
-    def ways(n: int, r: NDArray[np.int64] | int) -> NDArray[np.float64]:
-        return np.asarray(factorials[n] - factorials[r] - factorials[n - r])
-
-    terms = ways(failures, k) + ways(total - failures, size - k) - ways(total, size)
-    return float(terms.max() + np.log(np.exp(terms - terms.max()).sum()))
 
 
 def _members(replies: pl.DataFrame, slices: pl.DataFrame) -> Iterator[pl.DataFrame]:

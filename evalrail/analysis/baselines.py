@@ -47,13 +47,18 @@ def graded(choice: Choice) -> Scoring:
     return choice.scoring
 
 
-def baseline_of(store: Store, name: str, run: Manifest, model: str) -> Choice:
-    """Raise NotFoundError, with how to mend it, if a run's model has no such baseline."""
+def baseline_of(
+    store: Store, name: str, run: Manifest, model: str, within: int | None = None
+) -> Choice:
+    """Raise NotFoundError, with how to mend it, if a run's model has no such baseline.
+
+    `previous` is looked for `within` so many runs, or else among all.
+    """
     if name == "pinned":
         choice = next(_pinned(store, run, model), None)
         lack = f"nothing is pinned for {run.suite}, and `evalrail pin {run.run_id}` pins this run."
     elif name == "previous":
-        choice = _previous(store, run, model)
+        choice = _previous(store, run, model, within)
         lack = (
             f"{run.suite} has no earlier full run that did not fail its gate, so run it again, "
             f"or use `baseline: pinned` and `evalrail pin {run.run_id}`."
@@ -80,8 +85,8 @@ def _pinned(store: Store, run: Manifest, model: str) -> Iterator[Choice]:
             yield Choice(pinned, store.scorings.current(pin.run_id), pin.models)
 
 
-def _previous(store: Store, run: Manifest, model: str) -> Choice | None:
-    scorings = _sound(store, run)
+def _previous(store: Store, run: Manifest, model: str, within: int | None) -> Choice | None:
+    scorings = _sound(store, run, within)
     if not (last := next(scorings, None)):
         return None
     recent = chain([last], islice(scorings, SEARCHED - 1))
@@ -89,13 +94,13 @@ def _previous(store: Store, run: Manifest, model: str) -> Choice | None:
     return Choice(store.runs.get(scoring.summary.run_id), scoring, list(_names(scoring.summary)))
 
 
-def _sound(store: Store, run: Manifest) -> Iterator[Scoring]:
-    for run_id in store.runs.ids(run.suite, before=run.started_at):
+def _sound(store: Store, run: Manifest, within: int | None) -> Iterator[Scoring]:
+    for run_id in islice(store.runs.ids(run.suite, SEARCHED, run.started_at), within):
         with suppress(DamagedError):
-            if scoring := store.scorings.current(run_id):
-                summary = with_labels(store, scoring)
-                if summary.origin == run.origin and summary.gate != "fail" and is_full(summary):
-                    yield scoring
+            scoring = store.scorings.current(run_id)
+            alike = scoring and scoring.summary.origin == run.origin and is_full(scoring.summary)
+            if scoring and alike and with_labels(store, scoring).gate != "fail":
+                yield scoring
 
 
 def _names(summary: Summary) -> Sequence[str]:

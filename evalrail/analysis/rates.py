@@ -11,6 +11,7 @@ from evalrail.schemas.summary import UNRESOLVED
 
 PASSED = pl.col("outcome") == "pass"
 OPEN = pl.col("outcome").is_in(UNRESOLVED)
+FELL_SHORT = ~pl.col("outcome").is_in(["pass", "unscored"])
 
 Basis = Literal["judged", "rules"]
 

@@ -6,8 +6,10 @@ from functools import cached_property
 import polars as pl
 
 from evalrail.analysis.labelled import with_labels
+from evalrail.analysis.rates import FELL_SHORT
 from evalrail.errors import NotFoundError, suggest
 from evalrail.schemas.run import Manifest, Scoring, Shard
+from evalrail.schemas.summary import Summary
 from evalrail.schemas.tables import CASES, PLANNED, REPLIES, SCORES
 from evalrail.store import Store
 from evalrail.store.codec import side_by_side
@@ -32,11 +34,23 @@ VARIANTS = RESULTS | {name: CASES.polars[name] for name in _OF_A_VARIANT}
 class StoredRun:
     """A run under one scoring, as reports read it. The API's `Run` adds what users do with it."""
 
-    def __init__(self, store: Store, manifest: Manifest, scoring: Scoring | None) -> None:
-        self.store, self.manifest, self.scoring = store, manifest, scoring
-        self.summary = with_labels(store, scoring) if scoring else manifest.ungraded()
-        self.case_set = scoring.cases if scoring else manifest.cases
-        self._variant_set = scoring.variants if scoring else manifest.variants
+    def __init__(self, store: Store, manifest: Manifest | None, scoring: Scoring | None) -> None:
+        """Given only a scoring, the manifest is read when it is needed."""
+        self.store, self.scoring = store, scoring
+        if manifest:
+            self.manifest = manifest
+        # The summary before any labels, which take a request to look for.
+        self.as_graded = scoring.summary if scoring else self.manifest.ungraded()
+        self.case_set = (scoring or self.manifest).cases
+        self._variant_set = (scoring or self.manifest).variants
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return self.store.runs.get(self.as_graded.run_id)
+
+    @cached_property
+    def summary(self) -> Summary:
+        return with_labels(self.store, self.scoring) if self.scoring else self.as_graded
 
     def __repr__(self) -> str:
         return f"<Run {self.summary.run_id} of {self.summary.suite}>"
@@ -68,8 +82,7 @@ class StoredRun:
         }
         for shard in self.manifest.shards() if self.scoring else []:
             if (room := wanted[shard.model] - found[shard.model].height) > 0:
-                failed = ~pl.col("outcome").is_in(["pass", "unscored"])
-                rows = self.results_of(shard, where=failed).head(room)
+                rows = self.results_of(shard, where=FELL_SHORT).head(room)
                 found[shard.model] = pl.concat([found[shard.model], rows])
         return pl.concat(found.values())
 
@@ -108,20 +121,15 @@ class StoredRun:
         """Every grading of this run, oldest first."""
         return self.store.scorings.all(self.summary.run_id)
 
-    def scores_of(self, shard: Shard, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        """One shard's `scores`."""
-        files = []
-        if scoring := self.scoring:
-            files = [(scoring.variant_scores if shard.varied else scoring.scores)[shard.name]]
-        return self.store.scorings.scores(files, columns)
-
     def results_of(
         self, shard: Shard, columns: Sequence[str] | None = None, where: pl.Expr | None = None
     ) -> pl.DataFrame:
         """One shard's `results`. Its replies and cases are read only if `columns` needs them."""
         wanted, log = columns or list(RESULTS), replies_log(shard)
-        if self.scoring:
-            rows = self.scores_of(shard)
+        if scoring := self.scoring:
+            file = (scoring.variant_scores if shard.varied else scoring.scores)[shard.name]
+            read = {*PLANNED, *wanted, *(() if where is None else where.meta.root_names())}
+            rows = self.store.scorings.scores([file], [n for n in SCORES.polars if n in read])
         else:
             known = [name for name in SCORES.polars if name in REPLIES.polars]
             rows = SCORES.conform(self.store.replies.read(log, known))

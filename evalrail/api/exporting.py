@@ -23,7 +23,7 @@ def export(run: Run, file: str | Path, view: str) -> int:
     added = _scorers(run) if "outcome" in chosen.columns else []
     added += _metadata(run) if "metadata" in chosen.columns else []
     pieces = chosen.pieces(run)
-    frames = map(chosen.read, pieces) if pieces else [pl.DataFrame(schema=chosen.columns)]
+    frames = (chosen.read([p]) for p in pieces) if pieces else [pl.DataFrame(schema=chosen.columns)]
     return write_table((frame.with_columns(added) for frame in frames), file)
 
 

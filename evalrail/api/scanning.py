@@ -13,13 +13,14 @@ import pyarrow.dataset as ds
 from pyarrow.fs import LocalFileSystem
 
 from evalrail.api.reading import Run
-from evalrail.api.views import View
+from evalrail.api.views import Piece, View
 from evalrail.errors import EvalrailError, InputError
 from evalrail.store import Store
 from evalrail.store.codec import side_by_side
 
 # How many pieces of a view are in memory at once.
 _AT_ONCE = 8
+_RUNS_AT_ONCE = 64
 
 
 class Runs:
@@ -37,14 +38,22 @@ class Runs:
         self.failure: EvalrailError | None = None
 
     @cached_property
-    def ids(self) -> list[str]:
-        return list(self._loaded if self._named else self._store.runs.ids())
+    def known(self) -> list[dict[str, Any]]:
+        """What can be said of each run without reading it."""
+        if self._named:
+            return [{"run_id": run_id} for run_id in self._loaded]
+        return [
+            {"run_id": run_id} | ({"run_started_at": at} if at.timestamp() else {})
+            for run_id, at in self._store.runs.starts()
+        ]
 
     def load(self, run_id: str) -> Run | None:
         """Load a run once, so that all of a query's views show it under the same scoring."""
-        if run_id not in self._loaded and (found := self._store.runs.find(run_id)):
-            scoring = self._store.scorings.current(run_id)
-            self._loaded.setdefault(run_id, Run(self._store, found, scoring))
+        if run_id not in self._loaded:
+            if scoring := self._store.scorings.current(run_id):
+                self._loaded.setdefault(run_id, Run(self._store, None, scoring))
+            elif manifest := self._store.runs.find(run_id):
+                self._loaded.setdefault(run_id, Run(self._store, manifest, None))
         return self._loaded.get(run_id)
 
 
@@ -72,21 +81,23 @@ class Scan(ds.Dataset):  # type: ignore[misc]
         words = {*columns, *re.findall(r"\w+", str(where))}
         needed = [name for name in self.schema.names if name in words]
         try:
-            ids = self._runs.ids
-            ids = [ids[n] for n in self._possible([{"run_id": run_id} for run_id in ids], where)]
-            for start in range(0, len(ids), _AT_ONCE):
-                runs = side_by_side(self._runs.load, ids[start : start + _AT_ONCE])
-                pieces = [piece for run in runs if run for piece in self._view.pieces(run)]
+            known = self._runs.known
+            ids = [known[n]["run_id"] for n in self._possible(known, where)]
+            for start in range(0, len(ids), _RUNS_AT_ONCE):
+                split = side_by_side(self._pieces, ids[start : start + _RUNS_AT_ONCE])
+                pieces = [piece for of_run in split for piece in of_run]
                 pieces = [pieces[n] for n in self._possible([p.known for p in pieces], where)]
                 while some := pieces[:_AT_ONCE]:
                     del pieces[:_AT_ONCE]
-                    frames = side_by_side(lambda piece: self._view.read(piece, needed), some)
-                    rows = pl.concat(frames).to_arrow()
+                    rows = self._view.read(some, needed).to_arrow()
                     rows = rows if where is None else rows.filter(where)
                     yield from rows.select(columns).to_batches()
         except EvalrailError as error:
             self._runs.failure = error
             raise
+
+    def _pieces(self, run_id: str) -> list[Piece]:
+        return self._view.pieces(run) if (run := self._runs.load(run_id)) else []
 
     def _possible(self, known: list[dict[str, Any]], where: Any) -> Sequence[int]:
         """Return the positions of those whose known values do not rule out the condition."""

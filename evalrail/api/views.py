@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, get_args
 
+import numpy as np
 import polars as pl
 
 from evalrail.analysis.results import RESULTS, VARIANTS
@@ -13,6 +14,7 @@ from evalrail.schemas.keys import to_json
 from evalrail.schemas.run import Shard
 from evalrail.schemas.summary import Outcomes, Purpose
 from evalrail.schemas.tables import CASES, REPLIES, SCORES
+from evalrail.store.codec import side_by_side
 from evalrail.store.replies import replies_log
 
 Columns = dict[str, Any]
@@ -60,19 +62,19 @@ class View:
         return OF_THE_RUN | self.own
 
     def pieces(self, run: Run) -> list[Piece]:
-        manifest = run.manifest
-        known = dict(
-            zip(OF_THE_RUN, (manifest.run_id, manifest.suite, manifest.started_at), strict=True)
-        )
+        about = run.as_graded
+        known = dict(zip(OF_THE_RUN, (about.run_id, about.suite, about.started_at), strict=True))
         return [Piece(known | piece.known, piece.read) for piece in self.split(run)]
 
-    def read(self, piece: Piece, columns: Sequence[str] | None = None) -> pl.DataFrame:
+    def read(self, pieces: Sequence[Piece], columns: Sequence[str] | None = None) -> pl.DataFrame:
         columns = columns or list(self.columns)
         # With none of its own columns wanted, one is still needed to count the rows.
         own = [name for name in columns if name not in OF_THE_RUN]
-        rows = piece.read(own or [next(name for name in self.own if name not in OF_THE_RUN)])
-        shared = (pl.lit(piece.known[name], kind).alias(name) for name, kind in OF_THE_RUN.items())
-        return rows.with_columns(shared).select(columns)
+        own = own or [next(name for name in self.own if name not in OF_THE_RUN)]
+        frames = side_by_side(lambda piece: piece.read(own), pieces)
+        shared = _frame([piece.known for piece in pieces], OF_THE_RUN, list(OF_THE_RUN))
+        shared = shared[np.repeat(range(len(frames)), [frame.height for frame in frames])]
+        return pl.concat(frames).hstack(shared)[list(columns)]
 
 
 def _runs(run: Run) -> Iterator[Piece]:
@@ -96,7 +98,7 @@ def _models(run: Run) -> Iterator[Piece]:
         | {f"latency_{name}": seconds for name, seconds in model.latency}
         | {f"{name}_tokens": count for name, count in model.tokens}
         | {"model": model.name}
-        for model in run.summary.models
+        for model in run.as_graded.models
     ]
     yield Piece({}, partial(_frame, rows, _MODELS))
 
@@ -117,6 +119,11 @@ def _cases(run: Run) -> Iterator[Piece]:
     return (Piece({}, partial(read, start)) for start in range(0, named.count, named.part_size))
 
 
+def _scores(run: Run) -> Iterator[Piece]:
+    for model, file in run.scoring.score_files() if run.scoring else ():
+        yield Piece({"model": model}, partial(run.store.scorings.scores, [file]))
+
+
 def _replies_of(run: Run, shard: Shard, columns: list[str]) -> pl.DataFrame:
     return run.store.replies.read(replies_log(shard), columns)
 
@@ -132,7 +139,7 @@ VIEWS = {
     "models": View(_MODELS, _models),
     "cases": View({"case_id" if n == "id" else n: k for n, k in CASES.polars.items()}, _cases),
     "replies": View(dict(REPLIES.polars), partial(_by_shard, _replies_of)),
-    "scores": View(dict(SCORES.polars), partial(_by_shard, Run.scores_of)),
+    "scores": View(dict(SCORES.polars), _scores),
     "results": View(RESULTS, partial(_by_shard, Run.results_of)),
     "variants": View(VARIANTS, partial(_by_shard, Run.results_of, varied=True)),
 }

@@ -6,7 +6,9 @@ from evalrail.analysis import slices
 from evalrail.analysis.comparison import LEVEL
 from evalrail.analysis.wording import signed
 from evalrail.cli.console import plain, say, show_table, table
+from evalrail.cli.reporting import STYLES
 from evalrail.report.figures import UNKNOWN, count, dollars, percent, seconds
+from evalrail.report.verdict import colour_of
 from evalrail.schemas.change import Change
 from evalrail.schemas.comparison import ChangedCase, Comparison, Said
 from evalrail.schemas.keys import to_json
@@ -34,7 +36,7 @@ def show_comparison(result: Comparison) -> None:
             say(f"Cases {kind}: {len(ids):,} ({some})")
     for note in result.notes:
         say(note, "yellow")
-    say(result.conclusion, f"bold {_colour(result, result.p_value)}")
+    say(result.conclusion, f"bold {STYLES[colour_of(result)]}")
 
 
 def slice_name(column: str, value: str | None) -> str:
@@ -103,9 +105,3 @@ def _verdict(said: Said) -> str:
 
 def _interval(change: Change) -> str:
     return " to ".join(map(signed, change.interval or ()))
-
-
-def _colour(change: Change, p_value: float | None) -> str:
-    if p_value is not None and p_value <= LEVEL:
-        return "red"
-    return "yellow" if change.difference is None or change.difference < 0 else "green"

@@ -12,6 +12,7 @@ from evalrail.analysis.rates import Basis
 from evalrail.analysis.results import StoredRun
 from evalrail.analysis.sides import Side
 from evalrail.errors import DamagedError, InputError
+from evalrail.report.history import RUNS
 from evalrail.schemas.change import Against
 from evalrail.schemas.run import Scoring
 from evalrail.schemas.summary import ModelSummary
@@ -46,7 +47,7 @@ def _shift(run: StoredRun, scoring: Scoring, model: ModelSummary) -> Shift | Non
         return Shift(gated, pl.Series([case.case_id for case in gated.worst], dtype=pl.String))
     for name in ("pinned", "previous"):
         with suppress(InputError, DamagedError):
-            choice = baseline_of(run.store, name, run.manifest, model.name)
+            choice = baseline_of(run.store, name, run.manifest, model.name, within=RUNS)
             earlier = choice.run.started_at <= run.manifest.started_at
             if earlier and (pairs := _pairs(run, scoring, model, choice)) is not None:
                 where = {"run_id": choice.run.run_id, "model": choice.model_for(model.name)}

@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 
 import polars as pl
 
+from evalrail.analysis.rates import FELL_SHORT
 from evalrail.analysis.results import StoredRun
 from evalrail.analysis.slices import labelled_slices
 from evalrail.report.baseline import Shift
@@ -17,7 +20,6 @@ from evalrail.store.codec import side_by_side
 REPEATS = 3
 
 _SEARCHED = ["case_id", "input", "text", "refusal", "tool_calls", "judge_reason", "error"]
-_FELL_SHORT = ~pl.col("outcome").is_in(["pass", "unscored"])
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Browser:
             ),
         )
         self._replies = run.scores([*PLANNED, "outcome", "passed_by"]).with_columns(
-            regressed=regressed & _FELL_SHORT, judged=pl.col("passed_by").eq_missing("judge")
+            regressed=regressed & FELL_SHORT, judged=pl.col("passed_by").eq_missing("judge")
         )
 
     @cached_property
@@ -86,7 +88,7 @@ class Browser:
             rows = rows.join(
                 self._holding(filters.q.strip()), PLANNED, "semi", maintain_order="left"
             )
-        worst_first = pl.col("regressed"), _FELL_SHORT, pl.col("judged")
+        worst_first = pl.col("regressed"), FELL_SHORT, pl.col("judged")
         rows = rows.sort(worst_first, descending=True, maintain_order=True)
         return rows["case_id"].unique(maintain_order=True)
 
@@ -99,14 +101,15 @@ class Browser:
         rows = rows.filter(pl.col("turn").rank("ordinal").over("model", "case_id") <= REPEATS)
         places = {model.name: place for place, model in enumerate(self._run.summary.models)}
         rows = rows.with_columns(place=pl.col("model").replace_strict(places))
-        found: dict[str, list[Result]] = {case_id: [] for case_id in ids}
-        for result in rows.iter_rows(named=True):
-            found[result["case_id"]].append(result)
+        rows = pl.DataFrame({"case_id": ids}, {"case_id": pl.String}).join(
+            rows, "case_id", maintain_order="left_right"
+        )
         inside = self._slices.filter(pl.col("case_id").is_in(ids))
         slices = dict(inside.group_by("case_id").agg("label").iter_rows())
         total = len(self._run.manifest.models) * self._run.manifest.repeats
-        for case_id, results in found.items():
-            yield Entry(results, slices.get(case_id, []), total)
+        # A report stops taking entries when it is full, so they are made one at a time.
+        for case_id, results in groupby(rows.iter_rows(named=True), itemgetter("case_id")):
+            yield Entry(list(results), slices.get(case_id, []), total)
 
     def _holding(self, words: str) -> pl.DataFrame:
         texts = pl.concat_str(

@@ -40,7 +40,7 @@ def past(
             return store.scorings.current(run_id)
         return None
 
-    found = side_by_side(current, islice(store.runs.ids(suite, before=before), limit))
+    found = side_by_side(current, islice(store.runs.ids(suite, limit, before), limit))
     return [scoring for scoring in reversed(found) if scoring]
 
 

@@ -60,7 +60,9 @@ def listed(store: Store, run_ids: Iterable[str]) -> list[StoredRun]:
     def read(run_id: str) -> StoredRun | None:
         with suppress(DamagedError):
             if run := store.runs.find(run_id):
-                return StoredRun(store, run, store.scorings.current(run_id))
+                found = StoredRun(store, run, store.scorings.current(run_id))
+                # Its labels may be damaged too.
+                return found if found.summary else None
         return None
 
     return list(filter(None, side_by_side(read, run_ids)))

@@ -154,3 +154,8 @@ class Scoring(Record):
     baselines: list[Graded] = Field(default_factory=list)
     report: Reporting = Field(default_factory=Reporting)
     summary: Summary
+
+    def score_files(self) -> list[tuple[str, str]]:
+        """Return each of `scores` after its model, whose number starts the shard's name."""
+        models = self.summary.models
+        return [(models[int(s[1:].split("-")[0])].name, file) for s, file in self.scores.items()]

@@ -25,7 +25,9 @@ class Table:
     def conform(self, frame: pl.DataFrame, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Return exactly this table's columns, or those named, with null for the absent ones."""
         wanted = {name: self.polars[name] for name in columns or self.polars}
-        have = frame.columns
+        have = frame.schema
+        if list(have.items()) == list(wanted.items()):
+            return frame
         return frame.with_columns(
             (pl.col(name) if name in have else pl.lit(None)).cast(kind).alias(name)
             for name, kind in wanted.items()

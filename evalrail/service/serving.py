@@ -5,7 +5,6 @@ import secrets
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 
 import uvicorn
@@ -56,7 +55,6 @@ def serve(
 def _warm() -> None:
     """Load now what the first page would wait for, and spare the collector all that is loaded."""
     compile_templates()
-    import_module("scipy.special")
     gc.freeze()
 
 

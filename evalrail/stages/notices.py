@@ -4,16 +4,21 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from evalrail.analysis.rates import FELL_SHORT
+from evalrail.analysis.results import StoredRun
 from evalrail.analysis.wording import flips, moved
 from evalrail.files.problems import counted
+from evalrail.report.text import plain
 from evalrail.schemas.summary import ModelSummary, Summary
 from evalrail.stages.notifying import Notice
 from evalrail.store import Store
-from evalrail.store.replies import replies_log
 from evalrail.suite.service import Service
 
 WORST_CASES = 3
 LISTED_RUNS = 30
+EXCERPT = 140
+
+_SHOWN = ["case_id", "outcome", "input", "expected", "text", "error"]
 
 
 def result_word(summary: Summary) -> str:
@@ -60,28 +65,18 @@ def _figures(model: ModelSummary) -> str:
 
 def _worst(store: Store, summary: Summary, model: ModelSummary) -> Iterator[str]:
     """Show the cases that regressed most or, if none did, the first that did not pass."""
-    run, scoring = store.find(f"{summary.run_id}@{summary.scoring_id}")
+    run = StoredRun(store, *store.find(f"{summary.run_id}@{summary.scoring_id}"))
     regressed = [case.case_id for case in model.baseline.worst] if model.baseline else []
-    wanted = ~pl.col("outcome").is_in(["pass", "unscored"])
-    wanted &= pl.col("case_id").is_in(regressed[:WORST_CASES]) if regressed else pl.lit(True)
+    wanted = FELL_SHORT & (pl.col("case_id").is_in(regressed[:WORST_CASES]) | (not regressed))
     room = WORST_CASES
-    for shard in (shard for shard in run.shards() if shard.model == model.name):
-        if not (scoring and room):
+    for shard in (shard for shard in run.manifest.shards() if shard.model == model.name):
+        if not room:
             return
-        rows = store.scorings.scores([scoring.scores[shard.name]]).filter(wanted)
-        if (rows := rows.unique("case_id", keep="first", maintain_order=True).head(room)).height:
-            room -= rows.height
-            replies = store.replies.read(replies_log(shard), ["case_id", "repeat", "text"])
-            cases = store.cases.read(scoring.cases, shard.start, shard.stop)
-            rows = rows.join(replies, ["case_id", "repeat"], "left", maintain_order="left")
-            asked = cases.select("input", "expected", case_id="id")
-            for row in rows.join(asked, "case_id", maintain_order="left").iter_rows(named=True):
-                yield f"- {_short(row['case_id'])} ({row['outcome']}): {_short(row['input'])}"
-                if row["expected"]:
-                    yield f"  expected: {_short(row['expected'][0])}"
-                yield f"  got: {_short(row['text'] or row['error'])}"
-
-
-def _short(text: str | None) -> str:
-    line = " ".join((text or "").split())
-    return line if len(line) <= 140 else f"{line[:139]}…"
+        rows = run.results_of(shard, _SHOWN, wanted)
+        rows = rows.unique("case_id", keep="first", maintain_order=True).head(room)
+        room -= rows.height
+        for case_id, outcome, asked, expected, text, error in rows.iter_rows():
+            yield f"- {plain(case_id, EXCERPT)} ({outcome}): {plain(asked or '', EXCERPT)}"
+            if expected:
+                yield f"  expected: {plain(expected[0], EXCERPT)}"
+            yield f"  got: {plain(text or error or '', EXCERPT)}"

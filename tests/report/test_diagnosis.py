@@ -8,8 +8,9 @@ import pytest
 from scipy.stats import fisher_exact
 
 import evalrail
-from evalrail.analysis.attribution import concentrations, log_factorials, log_tail
+from evalrail.analysis.attribution import concentrations
 from evalrail.analysis.likeness import centres_of
+from evalrail.analysis.significance import log_factorials, log_tail
 from tests.history import nights
 from tests.report.recording import questions, record, wrong_at
 

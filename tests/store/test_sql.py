@@ -31,24 +31,25 @@ def test_the_views_hold_every_run_and_join_on_their_keys(store, two):
     assert evalrail.sql(joined).rows() == evalrail.sql(ready).rows() == failed
 
 
-@pytest.mark.parametrize(
-    ("condition", "count"),
-    [
-        ("suite = 'qa' OR outcome = 'pass'", 5),
-        ("suite = 'qa' AND outcome <> 'pass' AND error IS NULL", 2),
-        ("run_started_at >= '2026-01-02'", 2),
-        ("run_started_at < TIMESTAMPTZ '2026-01-02 00:30+01'", 3),
-        ("suite IN ('other', 'none') AND model = 'm'", 2),
-        ("model = 'none'", 0),
-        ("run_id IS NOT NULL AND suite NOT IN ('qa') AND text LIKE 'y%'", 2),
-        ("suite > 'p' AND score BETWEEN 0.5 AND 1 AND graded", 1),
-        ("run_id = (SELECT run_id FROM models WHERE outcomes.fail > 0)", 3),
-        ("metadata->>'odd' = '1'", 2),
-        ("scorers[1].score = 1 AND expected[1] = 'yes'", 3),
-    ],
-)
-def test_a_condition_selects_the_rows_that_fit_it(two, condition, count):
-    assert evalrail.sql(f"SELECT count(*) FROM results WHERE {condition}").item() == count
+def test_a_condition_selects_the_rows_that_fit_it(two):
+    counts = {
+        "suite = 'qa' OR outcome = 'pass'": 5,
+        "suite = 'qa' AND outcome <> 'pass' AND error IS NULL": 2,
+        "run_started_at >= '2026-01-02'": 2,
+        "run_started_at < TIMESTAMPTZ '2026-01-02 00:30+01'": 3,
+        "suite IN ('other', 'none') AND model = 'm'": 2,
+        "model = 'none'": 0,
+        "run_id IS NOT NULL AND suite NOT IN ('qa') AND text LIKE 'y%'": 2,
+        "suite > 'p' AND score BETWEEN 0.5 AND 1 AND graded": 1,
+        "run_id = (SELECT run_id FROM models WHERE outcomes.fail > 0)": 3,
+        "metadata->>'odd' = '1'": 2,
+        "scorers[1].score = 1 AND expected[1] = 'yes'": 3,
+    }
+    queries = (f"(SELECT count(*) FROM results WHERE {condition})" for condition in counts)
+
+    found = evalrail.sql(f"SELECT {', '.join(queries)}").row(0)
+
+    assert dict(zip(counts, found, strict=True)) == counts
 
 
 def test_a_query_reads_only_the_runs_and_files_that_it_needs(s3_bucket, add_run, monkeypatch):
@@ -66,6 +67,12 @@ def test_a_query_reads_only_the_runs_and_files_that_it_needs(s3_bucket, add_run,
     assert tables_read("FROM replies WHERE run_id = ? AND text = 'no'", [first]) == one
     assert tables_read("FROM replies WHERE suite = 'qa'") == one
     assert tables_read("FROM replies", runs="latest~1") == one
+    with s3_requests() as made:
+        assert evalrail.sql("SELECT total FROM models WHERE run_started_at > '2026-01-01'").item()
+    assert [key.split("/")[1:3] for _, key in made if key.startswith("runs/")] == [
+        [second, "current"],
+        [second, "scorings"],
+    ]
 
 
 def test_a_query_with_a_limit_stops_reading_when_it_has_its_rows(add_run, monkeypatch):
@@ -77,7 +84,7 @@ def test_a_query_with_a_limit_stops_reading_when_it_has_its_rows(add_run, monkey
     assert 0 < sum("/replies/" in key for key in got) < 50
 
 
-def test_an_empty_store_has_every_view_with_its_columns(store):
+def test_an_empty_store_has_every_view_with_its_columns(project):
     for name, view in VIEWS.items():
         assert evalrail.sql(f"FROM {name}").columns == list(view.columns)
 
@@ -123,7 +130,7 @@ def test_the_terminal_gets_no_escapes_and_is_told_of_rows_left_out(add_run, cli)
     assert "first 100 of 101 rows" in ended.err
 
 
-def test_an_export_to_csv_has_a_column_for_each_scorer_and_kind_of_metadata(store, two, cli):
+def test_an_export_to_csv_has_a_column_for_each_scorer_and_kind_of_metadata(two, cli):
     assert cli("export", two[0], "-o", "out.csv", "--json").json == {"file": "out.csv", "rows": 3}
 
     with open("out.csv", encoding="utf-8-sig", newline="") as file:  # noqa: PTH123
@@ -148,8 +155,8 @@ def test_exports_to_parquet_and_json_lines_hold_replies_unchanged(two, project):
     assert stored == ("=2+3", ["yes"], datetime(2026, 1, 1, tzinfo=UTC))
 
 
-@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet", "xlsx"])
-def test_every_view_can_be_exported_in_every_format(two, ending):
+def test_every_view_can_be_exported_in_every_format(two):
     run = evalrail.load_run(two[0])
 
-    assert [run.export(f"out.{ending}", view) for view in VIEWS] == [1, 1, 3, 3, 3, 3, 0]
+    for ending in ("csv", "jsonl", "parquet", "xlsx"):
+        assert [run.export(f"out.{ending}", view) for view in VIEWS] == [1, 1, 3, 3, 3, 3, 0]
