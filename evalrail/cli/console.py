@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @cache
-def console(stderr: bool = False) -> "Console":
+def console(*, stderr: bool) -> "Console":
     """Markup is off, so that no text from a case or a reply is ever taken for it."""
     from rich.console import Console
 
@@ -25,7 +25,7 @@ def console(stderr: bool = False) -> "Console":
 
 
 def say(text: object = "", style: str | None = None, stderr: bool = False) -> None:
-    console(stderr).print(plain(text), style=style, soft_wrap=True)
+    console(stderr=stderr).print(plain(text), style=style, soft_wrap=True)
 
 
 def table(*headers: str, left: int = 1) -> "Table":
@@ -42,8 +42,8 @@ def table(*headers: str, left: int = 1) -> "Table":
 
 def show_table(grid: "Table") -> None:
     """Print a table without the spaces that pad its lines to the right edge."""
-    with console().capture() as captured:
-        console().print(grid)
+    with console(stderr=False).capture() as captured:
+        console(stderr=False).print(grid)
     print(re.sub(r"(?m) +$", "", captured.get()), end="")
 
 

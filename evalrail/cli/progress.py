@@ -5,7 +5,8 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from evalrail.cli.console import console, plain, say
@@ -15,9 +16,12 @@ from evalrail.stages.progress import Progress
 if TYPE_CHECKING:
     import rich.progress
 
+# Seconds between the lines of progress that a log gets in place of bars.
+LINE_EVERY = 30.0
+
 
 class TerminalProgress(Progress):
-    """Notes always go to standard error. The bars appear only if that is a terminal."""
+    """Notes always go to standard error. It has bars if it is a terminal, and else lines."""
 
     def __init__(self) -> None:
         self.run_id: str | None = None
@@ -26,6 +30,7 @@ class TerminalProgress(Progress):
         self.bars = _bars() if sys.stderr.isatty() else None
         self._rows: dict[str, rich.progress.TaskID] = {}
         self._totals: Counter[str] = Counter()
+        self._done: Counter[str] = Counter()
         self._costs: dict[str, float] = {}
         self._lock = threading.Lock()
         if self.bars:
@@ -34,28 +39,47 @@ class TerminalProgress(Progress):
     def note(self, text: str) -> None:
         say(text, "yellow", stderr=True)
 
-    def started(self, run_id: str) -> None:
+    def started(self, run_id: str, resumed: bool) -> None:
         self.run_id = run_id
         gc.freeze()
         gc.enable()
-        say(f"Started run {run_id}.", "dim", stderr=True)
+        say(f"{'Resumed' if resumed else 'Started'} run {run_id}.", "dim", stderr=True)
 
     def expect(self, label: str, replies: int) -> None:
-        if self.bars:
-            with self._lock:
+        with self._lock:
+            self._totals[label] += replies
+            if self.bars:
                 self.bars.update(self._starting, visible=False)
                 if label not in self._rows:
                     self._rows[label] = self.bars.add_task(plain(label, 32), cost="")
-                self._totals[label] += replies
                 self.bars.update(self._rows[label], total=self._totals[label])
 
     def advance(self, label: str, replies: int, cost_usd: float | None = None) -> None:
-        if self.bars and label in self._rows:
-            with self._lock:
-                if cost_usd is not None:
-                    self._costs[label] = self._costs.get(label, 0) + cost_usd
+        with self._lock:
+            self._done[label] += replies
+            if cost_usd is not None:
+                self._costs[label] = self._costs.get(label, 0) + cost_usd
+            if self.bars and label in self._rows:
                 cost = dollars(self._costs[label]) if label in self._costs else ""
                 self.bars.update(self._rows[label], advance=replies, cost=cost)
+
+    @contextmanager
+    def lines(self) -> Iterator[None]:
+        """Say now and then how far the run is, so that a log tells a slow model from a hang."""
+        ended = threading.Event()
+
+        def tell() -> None:
+            while not ended.wait(LINE_EVERY):
+                with self._lock:
+                    counts = [f"{k} {self._done[k]:,} of {n:,}" for k, n in self._totals.items()]
+                if counts:
+                    say(f"Replies so far: {', '.join(counts)}.", stderr=True)
+
+        threading.Thread(target=tell, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
 
     def finished(self, stage: str, cached: bool) -> None:
         self.cached[stage] = self.cached.get(stage, True) and cached
@@ -65,7 +89,7 @@ class TerminalProgress(Progress):
 def watching() -> Iterator[TerminalProgress]:
     """Show progress, and keep what users' functions print out of standard output."""
     progress = TerminalProgress()
-    with redirect_stdout(sys.stderr), progress.bars or nullcontext():
+    with redirect_stdout(sys.stderr), progress.bars or progress.lines():
         yield progress
 
 
@@ -78,13 +102,14 @@ def _bars() -> "rich.progress.Progress":
             if task.total is None:
                 return Text()
             rate = f"{task.speed:,.1f}/s" if task.speed else ""
-            return Text(f"{task.completed:,.0f}/{task.total:,.0f}  {rate}  {task.fields['cost']}")
+            left = f"{timedelta(seconds=time)} left" if (time := task.time_remaining) else ""
+            parts = f"{task.completed:,.0f}/{task.total:,.0f}", rate, task.fields["cost"], left
+            return Text("  ".join(filter(None, parts)))
 
     return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         Counts(),
-        progress.TimeRemainingColumn(),
         console=console(stderr=True),
         transient=True,
         refresh_per_second=4,

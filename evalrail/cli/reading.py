@@ -17,13 +17,15 @@ def runs(
 ) -> None:
     """List runs, newest first."""
     from evalrail.api.reading import list_runs
+    from evalrail.store import Store
 
     summaries = list_runs(suite, limit=limit, store=store)
     if as_json:
         print_json(summaries)
         return
     if not summaries:
-        say("There are no runs here yet. Try `evalrail demo`, or name a store with --store.")
+        of = f" of {suite}" if suite else ""
+        say(f"{Store(store).location} has no runs{of} yet. Another store is named with --store.")
         return
     grid = table("run", "started (UTC)", "suite", "model", "state", "pass rate", left=5)
     grid.columns[0].no_wrap = True
@@ -74,6 +76,13 @@ def show(
         print_json(Diagnosed(**dict(summary), diagnosis=diagnosis))
         return
     show_run(loaded, summary, failures, diagnosis)
+    if summary.status == "incomplete" and summary.origin != "import":
+        from evalrail.suite.document import set_options
+
+        given = set_options(loaded.manifest.settings, loaded.manifest.overrides)
+        say(
+            f"Unless it is still going, finish it with:\n  evalrail resume {summary.run_id} {given}"
+        )
     if len(scorings := loaded.scorings()) > 1:
         shown = {summary.scoring_id: " (shown)"}
         names = ", ".join(s.scoring_id + shown.get(s.scoring_id, "") for s in scorings)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    suite: options.SuiteArgument,
+    suite: options.SuiteArgument = Path("suite.yaml"),
     model: options.Models = None,
     overrides: options.Overrides = None,
     tag: Annotated[list[str] | None, Option(metavar="T", help="Label the run.")] = None,
@@ -103,7 +103,7 @@ def conduct(
         given = {"--with": [suite], "--set": map(_masked, overrides or ()), "--store": [store]}
         words = [str(w) for flag in given for value in given[flag] if value for w in (flag, value)]
         command = shlex.join(["evalrail", "resume", str(progress.run_id), *words])
-        say(f"What has arrived is saved. To finish the run: {command}", "yellow", stderr=True)
+        say(f"What has arrived is saved. To finish the run:\n  {command}", "yellow", stderr=True)
 
     try:
         # Until the run starts, all that is made is modules, and none of it is garbage.
@@ -145,7 +145,7 @@ def _masked(override: str) -> str:
 
 
 def check(
-    suite: options.SuiteArgument,
+    suite: options.SuiteArgument = Path("suite.yaml"),
     model: options.Models = None,
     overrides: options.Overrides = None,
     limit: options.Limit = None,

@@ -57,18 +57,30 @@ def demo(store: options.Store = None, as_json: options.Json = False) -> None:
 
 
 def init(
-    folder: Annotated[Path, Argument(metavar="DIR", help="Where to put it.")] = Path(),
+    place: Annotated[
+        Path, Argument(metavar="PLACE", help="A folder, or a file of cases to write it beside.")
+    ] = Path(),
     as_json: options.Json = False,
 ) -> None:
     """Write a starter suite to edit."""
-    starter = sorted(_bundled("starter").glob("*.*"))
-    files = {folder / file.name: file.read_text("utf-8") for file in starter}
-    files[folder / _SCHEMA] = _schema("suite")
-    line = f"# yaml-language-server: $schema={_SCHEMA}\n"
-    files[folder / "suite.yaml"] = line + files[folder / "suite.yaml"]
+    from evalrail.suite.document import TABLES
+
+    texts = {file.name: file.read_text("utf-8") for file in _bundled("starter").glob("*.*")}
+    folder, suite = place, texts.pop("suite.yaml")
+    if place.is_file():
+        [example] = texts
+        folder, texts = place.parent, {}
+        suite = suite.replace(example, json.dumps(place.name, ensure_ascii=False))
+    elif place.suffix.lower() in TABLES:
+        raise InputError(f"There is no file {place}. Name a file of cases, or a folder.")
+    texts = {"suite.yaml": f"# yaml-language-server: $schema={_SCHEMA}\n{suite}"} | texts
+    texts[_SCHEMA] = _schema("suite")
+    if not (folder / ".gitignore").exists():
+        texts[".gitignore"] = ".env\n.evalrail/\n"
+    files = {folder / name: text for name, text in texts.items()}
     for target in files:
         if target.exists():
-            raise InputError(f"{target} is there already. Name another folder.")
+            raise InputError(f"{target} is there already. Move it, or use another folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for target, text in files.items():
@@ -78,10 +90,9 @@ def init(
     if as_json:
         print_json({"files": list(files)})
         return
-    suite = shlex.quote(str(folder / "suite.yaml"))
-    say(f"Wrote {' and '.join(str(folder / file.name) for file in starter)}.")
-    say(f"Your editor can complete and check the keys by {_SCHEMA}. After editing:")
-    say(f"  evalrail check {suite}\n  evalrail run {suite}")
+    named = "" if folder == Path() else f" {shlex.quote(str(folder))}"
+    say(f"Wrote {', '.join(map(str, files))}. Edit the suite, and then:")
+    say(f"  evalrail check{named}\n  evalrail run{named}")
 
 
 def schema(

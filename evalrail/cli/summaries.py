@@ -1,6 +1,7 @@
 """A run's result in the terminal."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from evalrail.api.reading import Run
@@ -22,9 +23,12 @@ def show_run(
     title = f"{summary.suite}: run {summary.run_id}, {run.manifest.cases.count:,} cases"
     say(f"{title} ({', '.join(marks)})" if marks else title, "bold")
     if summary.scoring_id is None:
-        stored = run.replies(["error"])["error"].null_count()
-        planned = sum(model.total for model in summary.models)
+        replies = run.replies(["error", "finished_at"])
+        stored, planned = replies["error"].null_count(), sum(m.total for m in summary.models)
         say(f"It has {stored:,} of {planned:,} replies, and has not been graded.", "yellow")
+        if isinstance(last := replies["finished_at"].max(), datetime):
+            ago = timedelta(seconds=max(0, round((datetime.now(UTC) - last).total_seconds())))
+            say(f"The last came {ago} ago.", "yellow")
         return
     say()
     _show_figures(summary.models)

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
+from math import inf
 
 import polars as pl
 
@@ -23,6 +24,8 @@ from evalrail.schemas.reply import Reply
 SAVE_EVERY = 1.0
 # A reply in the wrong form is paid for each time, so it gets fewer attempts than an error.
 UNREADABLE_ATTEMPTS = 2
+# While a model is down, the user is told so this often, in seconds.
+NOTE_EVERY = 60.0
 INTERRUPTED = "it was interrupted"
 
 # Given a reply and its request's place in the batch, raises ValueError to refuse the reply.
@@ -33,8 +36,10 @@ Ask = Callable[[Answer, str, Check | None], Awaitable[None]]
 class Asker:
     """Sends batches of requests to one source."""
 
-    def __init__(self, source: Source, limiter: Limiter, ledger: Ledger | None = None) -> None:
-        self.source = source
+    def __init__(
+        self, source: Source, limiter: Limiter, ledger: Ledger | None, note: Callable[[str], None]
+    ) -> None:
+        self.source, self._note, self._noted = source, note, -inf
         # Why no more requests are sent, once that is so.
         self.stopped: str | None = None
         self._limiter, self._ledger = limiter, ledger
@@ -72,10 +77,17 @@ class Asker:
 
     def _stop(self, reason: str) -> None:
         """Send nothing more, but wait for the requests in flight: they are paid for."""
-        reason = " ".join(self.source.scrubber.text(reason).split())[:LONGEST_ERROR]
-        self.stopped = self.stopped or reason
+        self.stopped = self.stopped or self._to_show(reason)
         for worker in self._workers - self._sending:
             worker.cancel()
+
+    def _to_show(self, text: str) -> str:
+        return " ".join(self.source.scrubber.text(text).split())[:LONGEST_ERROR]
+
+    def _note_trouble(self, failure: Failure) -> None:
+        if time.monotonic() - self._noted > NOTE_EVERY:
+            self._noted = time.monotonic()
+            self._note(self._to_show(f"{self.source.label}: {failure}. Trying again."))
 
     async def _ask_all(
         self, bodies: list[str], ask: Ask, check: Check | None, deliver: Callable[[Answer], None]
@@ -138,6 +150,8 @@ class Asker:
                     pause = health.pause(failure, answer.attempts)
                     if self.stopped or pause is None or counted > self.source.endpoint.retries:
                         return
+                    if not health.trusted and answer.attempts > 1:
+                        self._note_trouble(failure)
                     await asyncio.sleep(pause)
             finally:
                 if on_trial:

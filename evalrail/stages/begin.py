@@ -20,8 +20,8 @@ def begin(job: Job, run_id: str) -> tuple[Manifest, bool]:
     """Return the run, new or resumed, and whether its cases had been validated before."""
     cached = not job.plan or job.plan.validator.stored is not None
     run = _create(job.plan, run_id) if job.plan else job.run(run_id)
+    job.progress.started(run_id, resumed=not job.plan)
     job.plan = None
-    job.progress.started(run_id)
     for name in job.models:
         variants = run.variants.count if run.variants else 0
         job.progress.expect(name, (run.cases.count + variants) * run.repeats)

@@ -103,7 +103,8 @@ class Job:
             if source not in self._askers:
                 self.connect(source)
                 ledger = self._ledger if source.paid else None
-                self._askers[source] = Asker(source, self._limiter(source), ledger)
+                limiter = self._limiter(source)
+                self._askers[source] = Asker(source, limiter, ledger, self.progress.note)
                 if self.interrupted:
                     self._askers[source].stopped = INTERRUPTED
             return self._askers[source]

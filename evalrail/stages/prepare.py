@@ -16,6 +16,7 @@ from evalrail.store.objects import unique_name
 from evalrail.store.replies import replies_log
 from evalrail.store.runs import run_folder
 from evalrail.suite import Suite
+from evalrail.suite.document import set_options
 
 
 def prepare(job: Job, suite: Suite, options: RunOptions, run_id: str) -> None:
@@ -47,7 +48,7 @@ def _reopen(job: Job, run: Manifest) -> None:
     job.store.runs.enlist(run)
     for model in run.models:
         if difference := _difference(job, run, model):
-            changed = f" It was started with --set for {', '.join(run.overrides)}."
+            changed = f" It was started with {set_options(run.settings, run.overrides)}."
             raise InputError(
                 f"Run {run.run_id} cannot be resumed with this suite: {difference}."
                 f"{changed if run.overrides else ''} Restore that, or start a new run."
@@ -66,7 +67,7 @@ def _keep_the_cap(job: Job, run: Manifest) -> None:
     now = any(o.startswith("budget") for o in file.overrides) if file else job.suite.budget
     if then and run.settings.get("budget") and not now:
         raise InputError(
-            f"Run {run.run_id} was started with --set for {', '.join(then)}. "
+            f"Run {run.run_id} was started with {set_options(run.settings, then)}. "
             "Give its cap again, or lift it with --set budget=null."
         )
 

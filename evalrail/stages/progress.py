@@ -10,7 +10,7 @@ class Progress:
         """Say something that the user should know before the run ends."""
         logging.getLogger("evalrail").info(text)
 
-    def started(self, run_id: str) -> None:
+    def started(self, run_id: str, resumed: bool) -> None:
         """The run exists in the store, and can be resumed from now on."""
 
     def expect(self, label: str, replies: int) -> None:

@@ -6,6 +6,7 @@ A place is a path of keys with no list indexes, such as `models.prompt`.
 import json
 import os
 import re
+import shlex
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
@@ -21,6 +22,9 @@ from evalrail.schemas.settings import Sourced, Written, as_list, locate
 from evalrail.suite.variables import expand
 
 Document = dict[str, Any]
+
+# Endings that only a dataset has.
+TABLES = (".csv", ".tsv", ".xlsx", ".jsonl", ".ndjson", ".parquet", ".gz")
 
 # The key that a short form stands for, so that it can be merged with a long form.
 _SHORT_FORMS = {
@@ -43,6 +47,11 @@ _LISTS = "models|scorers|perturb|(models.)?tools"
 
 
 def suite_file(path: Path) -> Path:
+    if path.suffix.lower() in TABLES:
+        raise InputError(
+            f"{path.name} holds cases, and is no suite. To write a suite for it, run: "
+            f"evalrail init {shlex.quote(str(path))}"
+        )
     # Unlike Path.is_dir, this does not raise for a name that is too long.
     return path / "suite.yaml" if os.path.isdir(path) else path  # noqa: PTH112
 
@@ -53,7 +62,7 @@ def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
         document = _merge(document, written, "")
     for override in overrides:
         key, equals, text = override.partition("=")
-        steps = re.findall(r"[^.\[\]\s]+", key)
+        steps = _steps(key)
         if not (equals and steps):
             raise InputError("--set takes KEY=VALUE, as in --set params.max_tokens=64.")
         if len(steps) > limits.DEPTH or limits.too_deep(value := _value(text)):
@@ -63,6 +72,24 @@ def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
         except ValueError as error:
             raise InputError(f"--set {key[:80]}: {error}") from None
     return document
+
+
+def set_options(document: Document, keys: Sequence[str]) -> str:
+    """Return the `--set` options, as typed in a shell, that give keys a document's values."""
+    words = []
+    for key in keys:
+        value: Any = document
+        # A later `--set` may have replaced what holds the key.
+        with suppress(LookupError, TypeError, ValueError):
+            for step in _steps(key):
+                value = value[int(step) if isinstance(value, list) else step]
+            bare = isinstance(value, str) and _value(value) == value
+            words += ["--set", f"{key}={value if bare else json.dumps(value, ensure_ascii=False)}"]
+    return shlex.join(words)
+
+
+def _steps(key: str) -> list[str]:
+    return re.findall(r"[^.\[\]\s]+", key)
 
 
 def lineage(path: Path) -> Iterator[tuple[Path, Document]]:

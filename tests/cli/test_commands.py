@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shlex
 from contextlib import suppress
 
 import pytest
@@ -164,6 +165,33 @@ def test_init_writes_a_suite_that_checks_and_never_overwrites(cli, project):
     assert "OPENAI_API_KEY is not set" in checked.out
     assert cli("init", "new").code == 2
     assert (project / "new" / "suite.yaml").read_text() == "mine"
+
+
+def test_a_spreadsheet_leads_to_a_suite_that_reads_it(cli, project):
+    (project / "Trivia #2.csv").write_text("Question,Answer\nWho wrote Emma?,Austen\n")
+
+    assert "evalrail init 'Trivia #2.csv'" in cli("run", "Trivia #2.csv").err
+    assert cli("init", "Trivia #3.csv").code == 2
+    assert cli("init", "Trivia #2.csv").code == 0
+    assert "Who wrote Emma?" in cli("check").out
+    assert ".env" in (project / ".gitignore").read_text().split()
+
+
+def test_a_log_tells_of_progress_and_trouble_and_show_tells_how_to_finish(
+    cli, suite, provider, monkeypatch
+):
+    monkeypatch.setattr("evalrail.cli.progress.LINE_EVERY", 0.05)
+    provider.fail("m", 503)
+    path = suite(right=2, models=[provider.model(retries=2)])
+
+    ran = cli("run", path, "--set", "prompt.system=It's 5", "--set", 'params.stop="1"')
+
+    assert "Replies so far: m 0 of 2." in ran.err
+    assert ran.err.count("m: the provider failed (HTTP 503: failed). Trying again.") == 1
+    provider.mend()
+    [command] = re.findall("evalrail (resume .*)", cli("show").out)
+    resumed = cli(*shlex.split(command))
+    assert (resumed.code, resumed.err.split()[0]) == (0, "Resumed")
 
 
 def test_the_demo_runs_on_the_temporary_server_with_no_noise(spawn, project):
