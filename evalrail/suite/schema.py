@@ -88,7 +88,8 @@ class _AsWritten(GenerateJsonSchema):
         return _or(made, _TEXT) if isinstance(expanded, dict) else made
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        made, kind = super().model_schema(schema), schema["cls"]
+        made = super().model_schema(schema)
+        kind: Any = schema["cls"]
         keys = made["properties"]
         for name, field in kind.model_fields.items():
             if text := descriptions(kind).get(name):
@@ -99,7 +100,7 @@ class _AsWritten(GenerateJsonSchema):
             return made | {"required": sorted({"type", *made.get("required", ())})}
         made.pop("required", None)
         _add_other_forms(kind, keys)
-        short = [_tried(kind.expand, sample) for sample in ("text", [])]
+        short = _tried(kind.expand, "text"), _tried(kind.expand, [])
         names = dict.fromkeys(name for form in short if isinstance(form, dict) for name in form)
         return _or(made, *(f for name in names for f in _forms(keys[name]) if f != _NULL))
 
