@@ -40,8 +40,9 @@ TEXT: dict[str, tuple[Any, str]] = {
     "f1": ("f1", "number"),
     "length": ({"type": "length", "unit": "words", "max": 60}, "number"),
 }
-LIBRARIES = {name: (name, "solution") for name in ("edit_similarity", "bleu", "chrf", "rouge")}
-LIBRARIES["math"] = ("math", "number")
+# Those that compare with a whole paragraph, or call a library, are given as replies a second.
+OTHERS = {name: (name, "solution") for name in ("edit_similarity", "bleu", "chrf", "rouge")}
+OTHERS |= {"f1+paragraph": ("f1", "solution"), "math": ("math", "number")}
 
 
 def real_replies(count: int) -> pl.DataFrame:
@@ -72,7 +73,7 @@ def bare(replies: pl.DataFrame) -> pl.DataFrame:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replies", type=int, default=1_000_000)
-    parser.add_argument("scorers", nargs="*", default=[*TEXT, *LIBRARIES])
+    parser.add_argument("scorers", nargs="*", default=[*TEXT, *OTHERS])
     options = parser.parse_args()
     replies = real_replies(options.replies)
     base_wall, base_cpu = min(timed(bare, replies) for _ in range(3))
@@ -80,7 +81,7 @@ def main() -> int:
 
     missed = False
     for name in options.scorers:
-        scorer, column = (TEXT | LIBRARIES)[name]
+        scorer, column = (TEXT | OTHERS)[name]
         cases = CASES.conform(replies.select(expected=pl.concat_list(column), expect_refusal=False))
         joined, rules = cases.with_columns(replies["text"]), Rules(scorers=[scorer])
         rules.prepare(joined)

@@ -1,4 +1,4 @@
-"""Graded measures of likeness, from their standard libraries."""
+"""Graded measures of likeness, which need the `metrics` extra."""
 
 from functools import cache
 from typing import Any, ClassVar, Literal
@@ -7,6 +7,7 @@ import polars as pl
 
 from evalrail.files.extras import require
 from evalrail.schemas.settings import Share
+from evalrail.scorers.overlap import f_measure, shared_words, words_of
 from evalrail.scorers.rowwise import Mark, RowScorer
 from evalrail.scorers.text import Comparison, Wording
 from evalrail.scorers.words import UNSPACED, fold
@@ -24,10 +25,7 @@ class EditSimilarity(Wording):
         require("rapidfuzz", "metrics")
 
     def compare(self, pairs: pl.DataFrame) -> pl.Series:
-        likeness = require("rapidfuzz.distance", "metrics").Levenshtein.normalized_similarity
-        sides = pairs["answer"].to_list(), pairs["expected"].to_list()
-        each = require("rapidfuzz.process", "metrics").cpdist
-        return pl.Series(each(*sides, scorer=likeness, dtype="float64", workers=-1))
+        return _pairwise("Levenshtein", "normalized_similarity", pairs["answer"], pairs["expected"])
 
 
 @cache
@@ -101,13 +99,7 @@ class Chrf(CorpusMetric):
         return _sacrebleu("CHRF", lowercase=not self.case_sensitive)
 
 
-class _Spaces:
-    """Splits words that are already spaced. The library's own tokenizer drops all but ASCII."""
-
-    tokenize = staticmethod(str.split)
-
-
-class Rouge(RowScorer, Comparison):
+class Rouge(Comparison):
     """Scores ROUGE's F-measure, without stemming. Each Han or kana character counts as a word."""
 
     type: Literal["rouge"] = "rouge"
@@ -117,13 +109,24 @@ class Rouge(RowScorer, Comparison):
     wants: ClassVar[str] = "text with a word in it"
 
     def prepare(self) -> None:
-        require("rouge_score", "metrics")
+        require("rapidfuzz", "metrics")
 
     def normalise(self, texts: pl.Series) -> pl.Series:
         word = rf"[{UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{UNSPACED}]]+"
         return fold(texts).str.extract_all(word).list.join(" ")
 
-    def mark(self, answer: str, given: list[str]) -> Mark:
-        library = require("rouge_score.rouge_scorer", "metrics")
-        rouge = library.RougeScorer([self.variant], tokenizer=_Spaces)
-        return float(rouge.score_multi(given, answer)[self.variant].fmeasure), None
+    def compare(self, pairs: pl.DataFrame) -> pl.Series:
+        # rouge-score gives the same figures, but takes seconds over two long texts.
+        said, wanted = words_of(pairs)
+        if self.variant == "rougeL":
+            return f_measure(_pairwise("LCSseq", "similarity", said, wanted), said, wanted)
+        if self.variant == "rouge2":
+            two = (pl.element() + " " + pl.element().shift()).drop_nulls()
+            said, wanted = said.list.eval(two), wanted.list.eval(two)
+        return f_measure(shared_words(said, wanted), said, wanted)
+
+
+def _pairwise(metric: str, measure: str, said: pl.Series, wanted: pl.Series) -> pl.Series:
+    scorer = getattr(require(f"rapidfuzz.distance.{metric}", "metrics"), measure)
+    each = require("rapidfuzz.process", "metrics").cpdist
+    return pl.Series(each(said.to_list(), wanted.to_list(), scorer=scorer, dtype="f8", workers=-1))

@@ -7,8 +7,9 @@ from pydantic import Field, model_validator
 
 from evalrail.schemas.settings import Share, Texts
 from evalrail.scorers.base import Scorer
+from evalrail.scorers.overlap import f_measure, shared_words, words_of
 from evalrail.scorers.patterns import Pattern, checked, found
-from evalrail.scorers.words import fold, has_words, mend, squad
+from evalrail.scorers.words import fold, has_words, squad
 
 Values = Annotated[Texts, Field(min_length=1)]
 
@@ -143,17 +144,5 @@ class F1(Wording):
     normalize: Literal["basic", "squad"] = "squad"
 
     def compare(self, pairs: pl.DataFrame) -> pl.Series:
-        answer, expected = pairs["answer"], pairs["expected"]
-        words = expected.str.split(" ").to_frame("word").with_row_index("row").explode("word")
-        wanted = words.group_by("row", "word").len()
-        # Words are counted without splitting the reply. To count past one, neighbours may not
-        # share the space between them.
-        said = (" " + answer + " ").gather(wanted["row"])
-        said = mend(said, wanted["len"] > 1, lambda some: some.str.replace_all(" ", "  "))
-        given = said.str.count_matches(" " + wanted["word"] + " ", literal=True)
-        shared = wanted.select("row", shared=pl.min_horizontal(given, "len")).group_by("row").sum()
-        overlap = shared.sort("row")["shared"]
-        # With no word in common the score is 0 at any length, so those replies go uncounted.
-        counted = answer.set(overlap == 0, "")
-        spaces = sum(text.str.count_matches(" ", literal=True) for text in (counted, expected))
-        return 2 * overlap / (spaces + 2)
+        sides = words_of(pairs)
+        return f_measure(shared_words(*sides), *sides)
