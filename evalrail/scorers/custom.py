@@ -19,14 +19,8 @@ from evalrail.scorers.rowwise import Job, Mark, Row, RowScorer
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OF_THE_REPLY = [
-    "reasoning",
-    "finish_reason",
-    "latency",
-    "cost_usd",
-    "input_tokens",
-    "output_tokens",
-    "tool_calls",
-    "trajectory",
+    *("reasoning", "finish_reason", "tool_calls", "trajectory"),
+    *("latency", "cost_usd", "input_tokens", "output_tokens"),
 ]
 _SETTINGS = "scorer_settings"
 
@@ -91,14 +85,7 @@ class Expression(Custom):
 
     def prepare(self) -> None:
         _takes_two(self.function, "answer, expected")
-        known = [
-            "answer",
-            *CASES.polars,
-            *PLANNED,
-            *_OF_THE_REPLY,
-            "text",
-            "retrieved",
-        ]
+        known = ["answer", "text", "retrieved", *CASES.polars, *PLANNED, *_OF_THE_REPLY]
         for column in self.score(pl.col("answer"), pl.col("expected")).meta.root_names():
             if column not in known:
                 raise InputError(f'there is no column "{column}". {suggest(column, known)}')

@@ -9,6 +9,7 @@ import polars as pl
 from pydantic import Field, NonNegativeFloat, ValidationError, field_validator, model_validator
 
 from evalrail.errors import InputError, suggest
+from evalrail.files.problems import place, quoted
 from evalrail.schemas.keys import digest
 from evalrail.schemas.robustness import WHOLE_RUN
 from evalrail.schemas.settings import Settings, Written, as_list, explain
@@ -61,30 +62,22 @@ class Rules(Settings):
             raise ValueError("weights: they are all 0. Raise one.")
         return self
 
-    def rules_key(self, cases: pl.DataFrame | None = None) -> str:
-        """Hash all that can change a score. With a live Python object it differs on every call.
-
-        Cases can reach code only by naming the suite's scorers, so they add nothing to it.
-        """
+    def rules_key(self) -> str:
+        """Hash all that can change a score. With a live Python object it differs on every call."""
         scorers = [(s.model_dump(mode="json"), s.fingerprint()) for s in self.scorers]
         return digest(VERSION, scorers, self.pass_when, self.weights)
-
-    def _applied(self, cases: pl.DataFrame) -> Iterator[tuple[Named, pl.DataFrame]]:
-        """Yield each set of scorers with the rows that it grades, numbered in `position`."""
-        for plan, some in _by_plan(cases):
-            yield self._scorers_of(plan), some
 
     def prepare(self, cases: pl.DataFrame) -> None:
         """Raise now, before anything is paid for, if these cases' scorers could not run."""
         ready: set[str] = set()
         for plan, some in _by_plan(cases):
-            case = some.row(0, named=True)
-            place = f"{case['source']}, line {case['line']}" if "line" in case else None
-            place = place or f'the case "{case.get("id")}"'
             try:
                 scorers = self._scorers_of(plan)
             except ValueError as error:
-                raise InputError(f"{place}: {error}") from None
+                case = some.row(0, named=True)
+                where = f"the case {quoted(case.get('id'))}"
+                where = place(case["source"], case["line"]) if case.get("line") else where
+                raise InputError(f"{where}: {error}") from None
             for name, scorer in scorers.items():
                 if (key := name + scorer.model_dump_json()) not in ready:
                     ready.add(key)
@@ -126,7 +119,7 @@ class Rules(Settings):
         scorer failed it), `score` (the weighted composite), `scorers` (as stored) and `error`
         (a scorer that gives a verdict raised). `embed` fetches the vectors for `similarity`.
         """
-        parts = [self._grade(scorers, some, embed) for scorers, some in self._applied(replies)]
+        parts = [self._grade(self._scorers_of(p), some, embed) for p, some in _by_plan(replies)]
         return pl.concat(parts).sort("position").drop("position") if parts else GRADES.to_frame()
 
     def unanswered(self, replies: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -134,11 +127,9 @@ class Rules(Settings):
 
         They still count in each of their scorers' means, as nothing earned.
         """
-        for scorers, some in self._applied(replies):
-            blank = (
-                pl.lit(None, pl.Float64).alias("score"),
-                pl.lit(None, pl.Boolean).alias("passed"),
-            )
+        blank = pl.lit(None, pl.Float64).alias("score"), pl.lit(None, pl.Boolean).alias("passed")
+        for plan, some in _by_plan(replies):
+            scorers = self._scorers_of(plan)
             marks = [
                 pl.struct(pl.lit(name).alias("name"), *blank, detail=scorer.unanswered(some))
                 for name, scorer in scorers.items()
@@ -192,6 +183,7 @@ class Rules(Settings):
 
 
 def _by_plan(cases: pl.DataFrame) -> Iterator[tuple[str | None, pl.DataFrame]]:
+    """Yield each plan with the rows that it grades, numbered in `position`."""
     planned = cases.with_columns(_PLAN).with_row_index("position")
     if len(planned) and planned["plan"].null_count() == len(planned):
         yield None, planned

@@ -34,18 +34,22 @@ def replies():
 
 
 @pytest.fixture(scope="session")
-def mark():
-    """One scorer's stored mark for one reply."""
+def marks():
+    """One scorer's stored marks for many replies, which cost little more than one."""
 
-    def mark(scorer, text, expected=None, **more):
-        rules, frame = (
-            Rules(scorers=[scorer]),
-            frame_of({"text": text, "expected": expected, **more}),
-        )
+    def marks(scorer, rows):
+        rules, frame = Rules(scorers=[scorer]), frame_of(*rows)
         rules.prepare(frame)
-        assert rules.lacking(frame).to_list() == [None]
-        [only] = rules.grade(frame)["scorers"][0]
-        return only
+        assert rules.lacking(frame).drop_nulls().to_list() == []
+        return rules.grade(frame)["scorers"].list.first().struct.unnest()
+
+    return marks
+
+
+@pytest.fixture(scope="session")
+def mark(marks):
+    def mark(scorer, text, expected=None, **more):
+        return marks(scorer, [{"text": text, "expected": expected, **more}]).row(0, named=True)
 
     return mark
 

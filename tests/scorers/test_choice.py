@@ -1,6 +1,6 @@
+from itertools import product
+
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 
 @pytest.mark.parametrize(
@@ -66,18 +66,15 @@ def test_an_expected_that_is_no_option_is_refused(lacking, expected):
     assert "is not an option's letter" in lacking("choice", expected)
 
 
-chat = st.lists(st.sampled_from(["A cat.", "I see.", "Plan B fails.", "Take C, say.", "好。"]))
+def test_the_stated_letter_is_read_whatever_surrounds_it(marks):
+    chats = [[], ["A cat.", "Plan B fails."], ["I see.", "好。"], ["Take C, say."]]
+    labels = ["Answer: ", "The answer is ", "答案是", "**Answer:** ", "I choose "]
+    styles = ["{}", "({})", "**{}**", "{}.", "[{}]"]
+    stated = {
+        "\n".join([*before, label + style.format(letter), *after]): letter
+        for before, label, style, letter, after in product(chats, labels, styles, "ABIJ", chats)
+    }
 
+    read = marks("choice", [{"text": text, "expected": "A"} for text in stated])["detail"]
 
-@settings(derandomize=True, max_examples=100, deadline=None, database=None)
-@given(
-    before=chat,
-    label=st.sampled_from(["Answer: ", "The answer is ", "答案是", "**Answer:** ", "I choose "]),
-    style=st.sampled_from(["{}", "({})", "**{}**", "{}.", "[{}]"]),
-    letter=st.sampled_from("ABCDEFGHIJ"),
-    after=chat,
-)
-def test_the_stated_letter_is_read_whatever_surrounds_it(mark, before, label, style, letter, after):
-    text = "\n".join([*before, label + style.format(letter), *after])
-
-    assert mark("choice", text, "A")["detail"] == letter
+    assert dict(zip(stated, read, strict=True)) == stated

@@ -10,7 +10,7 @@ from evalrail.scorers import Rules
 DOUBLE = "def double(n):\n    return 2 * n\n"
 WRONG = "def double(n):\n    return n\n"
 CHECK = "def check(candidate):\n    assert candidate(2) == 4\n"
-QUICK = {"type": "code", "timeout": 1}
+QUICK = {"type": "code", "timeout": 0.5}
 
 
 @pytest.mark.parametrize(
@@ -78,8 +78,8 @@ def test_code_that_exits_early_does_not_pass(mark, text):
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        ("while True: pass", "more than 1 seconds"),
-        ("import time; time.sleep(60)", "more than 1 seconds"),
+        ("while True: pass", "more than 0.5 seconds"),
+        ("import time; time.sleep(60)", "more than 0.5 seconds"),
         ("big = bytearray(2 * 2**30)", "MemoryError"),
         ("import os; os.fork()", "PermissionError"),
         ("open('big', 'wb').write(bytes(2**27))", "OSError"),
@@ -87,7 +87,7 @@ def test_code_that_exits_early_does_not_pass(mark, text):
     ],
 )
 def test_code_that_passes_a_limit_fails(mark, text, why):
-    assert why in mark(QUICK, text, test="assert True")["detail"]
+    assert why in mark(QUICK if "seconds" in why else "code", text, test="assert True")["detail"]
 
 
 def test_threads_and_a_scratch_folder_are_allowed(mark):

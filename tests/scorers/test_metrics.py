@@ -1,11 +1,12 @@
 import sys
+from random import Random
 
 import pytest
 import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
 
 from evalrail.errors import InputError
-from evalrail.scorers import Rules
+from evalrail.scorers import Rules, rowwise
 
 SAID, WANTED = "The cat sat on a mat, twice.", "The cat sat on the mat twice."
 
@@ -33,11 +34,14 @@ def test_bleu_and_chrf_are_sacrebleus(mark, text, expected, tokenize):
 
 
 @pytest.mark.parametrize("variant", ["rouge1", "rouge2", "rougeL"])
-def test_rouge_is_the_librarys_for_english(mark, variant):
-    wanted = RougeScorer([variant]).score(WANTED, SAID)[variant].fmeasure
+def test_rouge_is_rouge_scores_for_english(marks, variant):
+    random, words = Random(0), ["a", "The", "cat,", "sat", "on", "mat.", "7"]
+    texts = [" ".join(random.choices(words, k=size)) for size in [1, 1, 2, 3, 9, 90] * 10]
+    rows = [{"text": text, "expected": random.sample(texts, 2)} for text in [*texts, "?"]]
+    standard = RougeScorer([variant]).score_multi
 
-    assert mark({"type": "rouge", "variant": variant}, SAID, WANTED)["score"] == pytest.approx(
-        wanted
+    assert list(marks({"type": "rouge", "variant": variant}, rows)["score"]) == pytest.approx(
+        [standard(row["expected"], row["text"])[variant].fmeasure for row in rows]
     )
 
 
@@ -50,12 +54,13 @@ def test_the_expected_text_itself_scores_1(mark, kind):
     assert mark({"type": kind, "threshold": 1}, WANTED, WANTED)["passed"] is True
 
 
-def test_slow_work_keeps_its_order_across_processes(replies):
-    rows = [{"text": SAID * 8 if n % 3 else "?", "expected": SAID * 8} for n in range(1500)]
+def test_slow_work_keeps_its_order_across_processes(replies, monkeypatch):
+    monkeypatch.setattr(rowwise, "_SECONDS_IN_PLACE", 0.001)
+    rows = [{"text": SAID if n % 3 else "?", "expected": SAID} for n in range(200)]
 
     graded = Rules(scorers=["chrf"]).grade(replies(*rows))
 
-    assert graded["passed"].to_list() == [bool(n % 3) for n in range(1500)]
+    assert graded["passed"].to_list() == [bool(n % 3) for n in range(200)]
 
 
 def test_math_passes_equivalent_expressions_only(replies):

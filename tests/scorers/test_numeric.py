@@ -1,4 +1,5 @@
 from decimal import Decimal
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
@@ -120,22 +121,26 @@ def test_an_expected_that_is_not_one_number_is_refused(lacking, expected):
     assert f'"{expected}", is not one number' in lacking("numeric", expected)
 
 
-@settings(derandomize=True, max_examples=120, deadline=None, database=None)
-@given(
-    number=st.decimals(-(10**22), 10**22, places=3),
-    style=st.sampled_from(["{:f}", "{:,f}", "{:.5f}", "{:e}"]),
-    around=st.sampled_from(
-        ["{}", "Of 12, it is {}.", "**{}** in all", "答案是{}。", r"\boxed{{{}}}"]
-    ),
-)
-def test_any_number_is_read_exactly_however_it_is_written(mark, number, style, around):
-    text = around.format(style.format(number))
-
-    assert mark("numeric", text, f"{number:f}")["passed"] is True
-    assert mark("numeric", text, f"{number + Decimal('0.001'):f}")["passed"] is False
+seeded = settings(derandomize=True, max_examples=10, deadline=None, database=None)
+STYLES = ["{:f}", "{:,f}", "{:.5f}", "{:e}"]
+AROUND = ["{}", "Of 12, it is {}.", "**{}** in all", "答案是{}。", r"\boxed{{{}}}"]
+PIECES = st.sampled_from([*"0123456789.,-/:^{}e $万²", r"\frac", r"\boxed{"])
 
 
-@settings(derandomize=True, max_examples=120, deadline=None, database=None)
-@given(st.lists(st.sampled_from([*"0123456789.,-/:^{}e $万²", r"\frac", r"\boxed{"])).map("".join))
-def test_no_text_makes_reading_a_number_raise(mark, text):
-    assert mark("numeric", text, "7777777")["score"] == 0
+@seeded
+@given(st.lists(st.decimals(-(10**22), 10**22, places=3), min_size=10, max_size=10))
+def test_any_number_is_read_exactly_however_it_is_written(marks, numbers):
+    rows = [
+        {"text": around.format(style.format(number)), "expected": f"{number + Decimal(off):f}"}
+        for number, style, around, off in product(numbers, STYLES, AROUND, ["0", "0.001"])
+    ]
+
+    assert list(marks("numeric", rows)["passed"]) == [True, False] * (len(rows) // 2)
+
+
+@seeded
+@given(st.lists(st.lists(PIECES).map("".join), min_size=15, max_size=30))
+def test_no_text_makes_reading_a_number_raise(marks, texts):
+    rows = [{"text": text, "expected": "7777777"} for text in texts]
+
+    assert set(marks("numeric", rows)["score"]) == {0}

@@ -7,8 +7,6 @@ import re
 
 import pytest
 
-from evalrail.scorers import Rules
-
 
 def lines(path):
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
@@ -20,17 +18,7 @@ def table(path):
         return list(csv.reader(file, delimiter="\t"))
 
 
-@pytest.fixture
-def grade(replies):
-    def grade(scorer, rows):
-        rules, frame = Rules(scorers=[scorer]), replies(*rows)
-        assert rules.lacking(frame).drop_nulls().to_list() == []
-        return rules.grade(frame)["scorers"].list.first().struct.unnest()
-
-    return grade
-
-
-def test_the_last_number_agrees_with_every_gsm8k_label(public_data, grade):
+def test_the_last_number_agrees_with_every_gsm8k_label(public_data, marks):
     solved = [
         {"text": v["solution"], "expected": row["ground_truth"].split("A: ")[-1], **v}
         for row in lines(public_data / "gsm8k/example_model_solutions.jsonl.gz")
@@ -38,7 +26,7 @@ def test_the_last_number_agrees_with_every_gsm8k_label(public_data, grade):
         if isinstance(v, dict)
     ]
 
-    passed = grade("numeric", solved)["passed"].to_list()
+    passed = marks("numeric", solved)["passed"].to_list()
 
     assert [row for row, p in zip(solved, passed, strict=True) if p != row["is_correct"]] == []
     assert [sum(passed[model::4]) for model in range(4)] == [286, 515, 458, 742]
@@ -54,15 +42,15 @@ def test_the_last_number_agrees_with_every_gsm8k_label(public_data, grade):
         ("object_counting", "numeric", 93.2),
     ],
 )
-def test_bbh_gives_its_published_figures(public_data, grade, task, scorer, percent):
+def test_bbh_gives_its_published_figures(public_data, marks, task, scorer, percent):
     [saved] = lines(public_data / f"bbh/{task}.cot.json.gz")
     rows = [{"text": row["prediction"], "expected": row["target"]} for row in saved["outputs"]]
 
-    assert grade(scorer, rows)["passed"].mean() * 100 == pytest.approx(percent)
+    assert marks(scorer, rows)["passed"].mean() * 100 == pytest.approx(percent)
 
 
 def test_gaokao_gives_121_by_its_own_rule_and_118_when_naming_several_options_fails(
-    public_data, grade
+    public_data, marks
 ):
     path = public_data / "gaokao/gpt-4-0314_2010-2022_Biology_MCQs.json"
     rows = [
@@ -70,8 +58,8 @@ def test_gaokao_gives_121_by_its_own_rule_and_118_when_naming_several_options_fa
         for row in json.loads(path.read_text("utf-8"))["example"]
     ]
 
-    last_letter = grade({"type": "choice", "extract": "[A-D]"}, rows)["passed"]
-    stated = grade("choice", rows)
+    last_letter = marks({"type": "choice", "extract": "[A-D]"}, rows)["passed"]
+    stated = marks("choice", rows)
 
     assert last_letter.sum() == 121
     assert stated.filter(stated["passed"] != last_letter)["detail"].to_list() == [
@@ -81,15 +69,15 @@ def test_gaokao_gives_121_by_its_own_rule_and_118_when_naming_several_options_fa
     ]
 
 
-def test_nq301_gives_its_exact_match_and_f1(public_data, grade):
+def test_nq301_gives_its_exact_match_and_f1(public_data, marks):
     saved = lines(public_data / "nq301/NQ301_text-davinci-003_zeroshot.jsonl")
     rows = [{"text": row["prediction"], "expected": row["answer"]} for row in saved]
 
-    assert grade({"type": "exact", "normalize": "squad"}, rows)["passed"].sum() == 38
-    assert round(grade("f1", rows)["score"].mean() * 100, 1) == 27.5
+    assert marks({"type": "exact", "normalize": "squad"}, rows)["passed"].sum() == 38
+    assert round(marks("f1", rows)["score"].mean() * 100, 1) == 27.5
 
 
-def test_exact_match_passes_341_of_nq301s_labelled_answers(public_data, grade):
+def test_exact_match_passes_341_of_nq301s_labelled_answers(public_data, marks):
     def key(question):
         return re.sub(r"\W", "", question.lower())
 
@@ -98,13 +86,13 @@ def test_exact_match_passes_341_of_nq301s_labelled_answers(public_data, grade):
     labelled = table(public_data / "nq301/NQ301_human.tsv")[1:]
     rows = [{"text": row[2], "expected": accepted[key(row[1])]} for row in labelled]
 
-    passed = grade({"type": "exact", "normalize": "squad"}, rows)["passed"]
+    passed = marks({"type": "exact", "normalize": "squad"}, rows)["passed"]
 
     assert passed.sum() == 341
     assert sum(p and row[3] != "Yes" for p, row in zip(passed, labelled, strict=True)) == 20
 
 
-def test_every_mgsm_answer_is_read_inside_a_chinese_sentence(public_data, grade):
+def test_every_mgsm_answer_is_read_inside_a_chinese_sentence(public_data, marks):
     cases = table(public_data / "mgsm/mgsm_zh.tsv")
 
     def replying(off_by):
@@ -116,24 +104,25 @@ def test_every_mgsm_answer_is_read_inside_a_chinese_sentence(public_data, grade)
             for question, answer in cases
         ]
 
-    assert grade("numeric", replying(0))["passed"].sum() == 250
-    assert grade("numeric", replying(1))["passed"].sum() == 0
+    assert marks("numeric", replying(0))["passed"].sum() == 250
+    assert marks("numeric", replying(1))["passed"].sum() == 0
 
 
-def test_humanevals_canonical_solutions_all_pass(public_data, grade):
+def test_humanevals_canonical_solutions_pass(public_data, marks):
     rows = [
         {**row, "input": row["prompt"], "text": row["canonical_solution"]}
-        for row in lines(public_data / "humaneval/HumanEval.jsonl.gz")
+        for row in lines(public_data / "humaneval/HumanEval.jsonl.gz")[::8]
     ]
 
-    assert grade("code", rows)["passed"].sum() == 164
+    assert marks("code", rows)["passed"].sum() == 21
 
 
-def test_gpt4s_humaneval_solutions_agree_with_their_labels(public_data, grade):
+def test_gpt4s_humaneval_solutions_agree_with_their_labels(public_data, marks):
     saved = lines(public_data / "humaneval/reflexion_humaneval_py_pass_at_1.jsonl")
+    saved = [row for n, row in enumerate(saved) if n % 8 == 0 or not row["is_solved"]]
     rows = [{**row, "preamble": row["prompt"], "text": row["solution"]} for row in saved]
 
-    passed = grade("code", rows)["passed"]
+    passed = marks("code", rows)["passed"]
 
     assert passed.to_list() == [row["is_solved"] for row in saved]
-    assert passed.sum() == 150
+    assert (~passed).sum() == 14

@@ -1,11 +1,12 @@
 import re
 from collections import Counter
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
+seeded = settings(derandomize=True, max_examples=10, deadline=None, database=None)
 SQUAD = {"type": "exact", "normalize": "squad"}
 
 
@@ -78,10 +79,15 @@ def test_contains_finds_whole_words(mark, text, expected):
 words = st.lists(st.text("xyé", min_size=1, max_size=2), min_size=1, max_size=8)
 
 
+pairs = st.lists(st.tuples(words, words), min_size=10, max_size=20)
+
+
 @seeded
-@given(words, words.map(lambda some: some[0]))
-def test_contains_agrees_with_a_list_of_words(mark, text, word):
-    assert mark("contains", ", ".join(text), word)["passed"] is (word in text)
+@given(pairs)
+def test_contains_agrees_with_a_list_of_words(marks, pairs):
+    rows = [{"text": ", ".join(said), "expected": wanted[0]} for said, wanted in pairs]
+
+    assert list(marks("contains", rows)["passed"]) == [wanted[0] in said for said, wanted in pairs]
 
 
 def test_whole_words_can_be_turned_off(mark):
@@ -145,15 +151,16 @@ def test_an_expected_that_is_no_pattern_is_refused(lacking):
     assert "not a regular expression" in lacking("regex", "(a")
 
 
-@seeded
-@given(
-    st.text("ab1 \n", max_size=20).map(str.rstrip),
-    st.sampled_from([r"a(\d+)", r"\d+", r"\B(b+)", r"(?m)^(a)|b", r"(?<=a)(\w)", r"(\w+)$", "ab"]),
+@pytest.mark.parametrize(
+    "pattern", [r"a(\d+)", r"\d+", r"\B(b+)", r"(?m)^(a)|b", r"(?<=a)(\w)", r"(\w+)$", "ab"]
 )
-def test_extract_takes_the_first_group_of_the_last_match(mark, text, pattern):
-    wanted = (re.findall(pattern, text) or [""])[-1] or "`extract` found no match"
+def test_extract_takes_the_first_group_of_the_last_match(marks, pattern):
+    texts = ["".join(letters).rstrip() for letters in product("ab1 \n", repeat=4)]
+    rows = [{"text": text, "expected": "x"} for text in texts]
 
-    assert mark({"type": "exact", "extract": pattern}, text, "x")["detail"] == wanted
+    assert list(marks({"type": "exact", "extract": pattern}, rows)["detail"]) == [
+        (re.findall(pattern, text) or [""])[-1] or "`extract` found no match" for text in texts
+    ]
 
 
 def test_no_match_fails_even_a_scorer_that_anything_would_pass(mark):
@@ -163,13 +170,13 @@ def test_no_match_fails_even_a_scorer_that_anything_would_pass(mark):
 
 
 @seeded
-@given(words, words)
-def test_f1_counts_a_repeated_word_as_often_as_both_sides_have_it(mark, text, expected):
-    shared = (Counter(text) & Counter(expected)).total()
+@given(pairs)
+def test_f1_counts_a_repeated_word_as_often_as_both_sides_have_it(marks, pairs):
+    rows = [{"text": " ".join(said), "expected": " ".join(wanted)} for said, wanted in pairs]
 
-    score = mark("f1", " ".join(text), " ".join(expected))["score"]
-
-    assert score == pytest.approx(2 * shared / (len(text) + len(expected)))
+    assert list(marks("f1", rows)["score"]) == pytest.approx(
+        [2 * (Counter(a) & Counter(b)).total() / (len(a) + len(b)) for a, b in pairs]
+    )
 
 
 def test_f1_counts_chinese_by_character(mark):
