@@ -60,7 +60,7 @@ def likely_names(dataset: Dataset, templated: Collection[str] = ()) -> list[str]
 
 def _parts(dataset: Dataset, templated: Collection[str]) -> Iterator[Part]:
     if dataset.path:
-        yield from file_parts(dataset, dataset.path, likely_names(dataset, templated))
+        yield from file_parts(dataset.path, likely_names(dataset, templated), dataset)
     elif dataset.huggingface:
         from evalrail.cases.hub import hub_part
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from evalrail.cases.values import unpacked
+from evalrail.cases.values import names, unpacked
 from evalrail.models.tools import read_case_tool
 from evalrail.schemas.calls import ExpectedCall
 from evalrail.schemas.case import written_json
@@ -41,7 +41,7 @@ def _is_text(value: Any) -> bool:
 def _listed(value: Any, check: Callable[[Any], object]) -> str:
     """A cell holds JSON, or names with commas between them."""
     if isinstance(value := unpacked(value), str):
-        value = [name.strip() for name in re.split("[,;，、\n]", value) if name.strip()]
+        value = names(value)
     for number, item in enumerate(items := _bounded(as_list(value))):
         try:
             check(item)

@@ -35,22 +35,22 @@ class Part:
 Found = tuple[list[str], Callable[[str], IO[bytes]]]
 
 
-def file_parts(dataset: Dataset, path: str, likely: Sequence[str]) -> Iterator[Part]:
-    names, open_name = _in_bucket(path) if path.startswith("s3://") else _on_disk(path, dataset.ref)
+def file_parts(path: str, likely: Sequence[str], dataset: Dataset | None = None) -> Iterator[Part]:
+    ref = dataset.ref if dataset else None
+    names, open_name = _in_bucket(path) if path.startswith("s3://") else _on_disk(path, ref)
     if not names:
-        at = f" at {dataset.ref}" if dataset.ref else ""
-        raise NotFoundError(f"{path}: there is no such file{at}. Check `dataset`.")
+        at = f" at {ref}" if ref else ""
+        raise NotFoundError(f"{path}: there is no such file{at}. Check the path.")
     for name in sorted(names):
-        source = Source(
-            name,
-            partial(open_name, name),
-            likely,
-            encoding=dataset.encoding,
-            columns=dataset.columns,
-            sheet=dataset.sheet,
-            under=dataset.under,
-        )
+        source = source_of(name, partial(open_name, name), likely, dataset)
         yield Part(name, partial(rows_of, source), partial(_beside, open_name, name))
+
+
+def source_of(
+    name: str, opener: Callable[[], IO[bytes]], likely: Sequence[str], dataset: Dataset | None
+) -> Source:
+    given = dataset.model_dump(include={"encoding", "columns", "sheet", "under"}) if dataset else {}
+    return Source(name, opener, likely, settable=bool(dataset), **given)
 
 
 def _beside(open_name: Callable[[str], IO[bytes]], name: str, other: str) -> IO[bytes]:
@@ -97,7 +97,7 @@ def _in_commit(folder: Path, pattern: str, ref: str) -> Found:
 
     commit = git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
     names = os.fsdecode(git("ls-tree", "-r", "-z", "--name-only", commit)).split("\0")
-    return _matches(names, pattern), _held(lambda n: git("cat-file", "blob", f"{commit}:./{n}"))
+    return matches(names, pattern), _held(lambda n: git("cat-file", "blob", f"{commit}:./{n}"))
 
 
 def _in_bucket(url: str) -> Found:
@@ -119,7 +119,7 @@ def _in_bucket(url: str) -> Found:
         return data
 
     # Reading one object needs no right to list the bucket.
-    names = _matches(list(objects.list("")), pattern) if glob.has_magic(pattern) else [pattern]
+    names = matches(list(objects.list("")), pattern) if glob.has_magic(pattern) else [pattern]
     return names, _held(get)
 
 
@@ -135,7 +135,7 @@ def _held(get: Callable[[str], bytes]) -> Callable[[str], IO[bytes]]:
     return open_name
 
 
-def _matches(names: list[str], pattern: str) -> list[str]:
+def matches(names: list[str], pattern: str) -> list[str]:
     if pattern in names:
         return [pattern]
     return [n for n in names if _is_data(n) and _fits(n.split("/"), pattern.split("/"))]

@@ -1,6 +1,7 @@
 """One value of a row, made into a field. Each function raises ValueError with what is wrong."""
 
 import re
+from functools import reduce
 from typing import Any
 
 from evalrail.cases.columns import Supply
@@ -29,9 +30,7 @@ def unpacked(value: Any) -> Any:
 
 def picked(value: Any, supply: Supply) -> Any:
     """Follow a `fields` entry into a value: its path, then `pattern`, then `parse` or `split`."""
-    pick = supply.pick
-    for step in supply.steps:
-        value = _inside(unpacked(value), step)
+    pick, value = supply.pick, reduce(inside, supply.steps, value)
     if is_blank(value):
         return None
     if pick.pattern:
@@ -46,8 +45,8 @@ def picked(value: Any, supply: Supply) -> Any:
     return value
 
 
-def _inside(value: Any, step: str) -> Any:
-    if isinstance(value, dict):
+def inside(value: Any, step: str) -> Any:
+    if isinstance(value := unpacked(value), dict):
         return value.get(spelling(step, map(str, value)))
     if isinstance(value, list) and re.fullmatch(r"-?\d+", step):
         return value[int(step)] if -len(value) <= int(step) < len(value) else None
@@ -76,6 +75,10 @@ def truth(value: Any) -> bool:
         raise ValueError(f"{quoted(value)} is neither true nor false. Write one of them.") from None
 
 
+def names(cell: str) -> list[str]:
+    return [name.strip() for name in re.split("[,;，、\n]", cell) if name.strip()]
+
+
 def scorers(value: Any) -> str | None:
     """Return a case's scorers as a JSON list. A cell holds names, or what a suite would."""
     if isinstance(value, str):
@@ -85,5 +88,5 @@ def scorers(value: Any) -> str | None:
             except InputError as error:
                 raise ValueError(str(error)) from None
         else:
-            value = [name.strip() for name in re.split("[,;，、\n]", value) if name.strip()]
+            value = names(value)
     return None if is_blank(value) else written_json(as_list(value))

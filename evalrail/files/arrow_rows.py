@@ -2,7 +2,6 @@
 
 import base64
 import math
-from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import IO, Any
@@ -12,7 +11,7 @@ import pyarrow.parquet as pq
 
 from evalrail.errors import InputError
 from evalrail.files import limits
-from evalrail.files.problems import quoted
+from evalrail.files.grid import column_names
 from evalrail.files.source import Rows, Source
 from evalrail.schemas.settings import Written
 
@@ -36,9 +35,7 @@ def parquet_rows(data: IO[bytes], source: Source) -> Rows:
 def arrow_rows(batches: Iterable[Any], name: str) -> Rows:
     line = 0
     for batch in batches:
-        names = batch.schema.names
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(f"{name}: two columns are named {quoted(twice[0])}. Rename one.")
+        names = column_names(batch.schema.names, name)
         for values in zip(*map(_values, batch.columns), strict=True):
             line += 1
             yield line, dict(zip(names, values, strict=False))

@@ -33,10 +33,8 @@ def wrapper_keys(document: Any, source: Source) -> list[str]:
     if not found and not source.recognises(document):
         found = [key for key, rows in lists.items() if rows or len(lists) == 1]
     if len(found) > 1:
-        raise InputError(
-            f"{source.name}: there are rows under {listed(found)}. "
-            f"Choose, by adding to `dataset`: under: {quoted(found[0])}"
-        )
+        mend = source.choose(f"under: {quoted(found[0])}")
+        raise InputError(f"{source.name}: there are rows under {listed(found)}. {mend}")
     return found
 
 

@@ -1,13 +1,13 @@
 """The rows of a table of text cells, as CSV files and spreadsheets hold them."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from statistics import multimode
 
 from evalrail.errors import InputError
-from evalrail.files.problems import mend, place, quoted, refuse
+from evalrail.files.problems import counted, mend, place, quoted, refuse
 from evalrail.files.source import Rows, Source
+from evalrail.schemas.settings import repeated
 
 Cells = list[str]
 Grid = Iterator[tuple[int, Cells]]
@@ -59,7 +59,7 @@ def grid_rows(grid: Grid, source: Source, ragged: bool = False) -> Rows:
             if len(cells) > width:
                 advice = "Name the column." if ragged else "Quote a cell that holds the separator."
             advice = mend(cells[0], {"": advice})
-            count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
+            count = counted(len(cells), "cell")
             problems.append(
                 f"{place(source.name, line)}: this row has {count}, but {origin} {width}. {advice}"
             )
@@ -75,9 +75,8 @@ def grid_rows(grid: Grid, source: Source, ragged: bool = False) -> Rows:
 
 def column_names(header: Cells, where: str) -> list[str]:
     names = [" ".join(name.split()) or f"column_{n}" for n, name in enumerate(header, 1)]
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(f"{where}: two columns are named {quoted(name)}. Rename one.")
+    if twice := repeated(names):
+        raise InputError(f"{where}: two columns are named {quoted(twice)}. Rename one.")
     return names
 
 

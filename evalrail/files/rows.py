@@ -28,7 +28,7 @@ _TEXT_READERS = {
     ".tsv": delimited_rows,
 }
 _SUFFIXES = [*_TEXT_READERS, ".xlsx", ".parquet"]
-_MEND_ENCODING = "Save it as UTF-8, or give `dataset` its `encoding`, such as cp1252 or utf-16."
+_ENCODING = " Or give `dataset` its `encoding`, such as cp1252 or utf-16."
 
 
 def read_rows(path: Path, likely: Sequence[str] = ()) -> Rows:
@@ -60,7 +60,7 @@ def rows_of(source: Source) -> Rows:
 
             yield from parquet_rows(data, source)
         else:
-            with decoding(data, source.name, source.encoding, _MEND_ENCODING) as text:
+            with decoding(data, source.name, source.encoding, _ENCODING * source.settable) as text:
                 yield from _TEXT_READERS[suffix](text, source)
 
 

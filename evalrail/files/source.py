@@ -29,6 +29,11 @@ class Source:
     columns: Sequence[str] | None = None
     sheet: str | None = None
     under: str | None = None
+    # Only a suite's dataset has a place for those settings, so only its messages offer them.
+    settable: bool = False
+
+    def choose(self, setting: str) -> str:
+        return f"Choose, by adding to `dataset`: {setting}" if self.settable else "Keep one."
 
     def recognises(self, names: Iterable[Any]) -> int:
         """Count the likely names among these."""

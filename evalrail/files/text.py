@@ -23,14 +23,15 @@ def open_file(path: Path) -> IO[bytes]:
 
 @contextmanager
 def decoding(
-    data: IO[bytes], name: str, encoding: str | None = None, mend: str = "Save it as UTF-8."
+    data: IO[bytes], name: str, encoding: str | None = None, advice: str = ""
 ) -> Iterator[IO[str]]:
     """Read bytes as text with plain line ends."""
     with io.TextIOWrapper(data, encoding or "utf-8-sig") as text:
         try:
             yield text
         except UnicodeError:
-            raise InputError(f"{name}: this is not {encoding or 'UTF-8'} text. {mend}") from None
+            problem = f"this is not {encoding or 'UTF-8'} text"
+            raise InputError(f"{name}: {problem}. Save it as UTF-8.{advice}") from None
 
 
 def read_text(path: Path) -> str:

@@ -51,10 +51,8 @@ def _sheet(sheets: list[Any], source: Source) -> Any:
     found = [title for title, top in tops.items() if any(map(source.recognises, top))]
     found = found or [title for title, top in tops.items() if any(map(any, top))] or visible[:1]
     if len(found) > 1:
-        raise InputError(
-            f"{source.name}: there are rows in the sheets {listed(found)}. "
-            f"Choose, by adding to `dataset`: sheet: {quoted(found[0])}"
-        )
+        mend = source.choose(f"sheet: {quoted(found[0])}")
+        raise InputError(f"{source.name}: there are rows in the sheets {listed(found)}. {mend}")
     return named[found[0]]
 
 

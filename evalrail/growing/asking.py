@@ -63,9 +63,10 @@ def ask(
             found.append(read(text, finish_reason, row))
         except ValueError as unread:
             found.append(None)
-            problem = (
-                problem or f"No use could be made of {source.label}: {str(unread).rstrip('.')}."
-            )
+            problem = problem or f"{source.label}: {str(unread).rstrip('.')}."
     paid = replies.filter(pl.col("case_id").is_in(unpaid.implode()))
-    unpriced = paid.filter(pl.col("error").is_null())["cost_usd"].has_nulls()
-    return Answers(found, problem, None if unpriced else round(float(paid["cost_usd"].sum()), 10))
+    # A reply that was of no use was still paid for.
+    spent = paid.filter(pl.col("error").is_null() | pl.col("finish_reason").is_not_null())[
+        "cost_usd"
+    ]
+    return Answers(found, problem, None if spent.has_nulls() else round(float(spent.sum()), 10))

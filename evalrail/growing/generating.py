@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, StringConstraints
 from evalrail.cases.dataset import Sample
 from evalrail.cases.selecting import filtered, sampled
 from evalrail.errors import InputError, suggest
+from evalrail.files.problems import quoted
 from evalrail.growing import review
 from evalrail.growing.asking import ask
 from evalrail.growing.pool import Pool
@@ -98,10 +99,7 @@ def generate(
         try:
             drafts = find_verdict(_Drafts.model_validate, "cases", text, finish_reason, texts[row])
         except ValueError:
-            cut = "it was cut off. Raise max_tokens in its params"
-            raise ValueError(
-                cut if finish_reason == "length" else "it gave no list of cases"
-            ) from None
+            raise ValueError(_unreadable((text or "").strip(), finish_reason)) from None
         return drafts.cases[: asks["count"][row]]
 
     blank = {name: pl.lit(None, CASES.polars[name]) for name in ANSWER_KEY}
@@ -133,6 +131,13 @@ def generate(
         cost_usd=answers.cost_usd,
         problem=answers.problem,
     )
+
+
+def _unreadable(text: str, finish_reason: str | None) -> str:
+    # A model that never began the list would only ramble on with more tokens.
+    if finish_reason == "length" and (not text or '"cases"' in text):
+        return "it was cut off. Raise max_tokens in its params"
+    return f"it wrote {quoted(text)}, not the JSON asked for. Name an abler one with --model"
 
 
 def _prompts(asks: pl.DataFrame, lengths: range) -> pl.Series:

@@ -9,6 +9,7 @@ import polars as pl
 from evalrail.cases import read_cases
 from evalrail.cases.chats import Message, said
 from evalrail.cases.names import field_names
+from evalrail.errors import InputError
 from evalrail.files.source import loosely
 from evalrail.schemas.case import field
 from evalrail.schemas.keys import digests, to_json
@@ -27,6 +28,11 @@ class Pool:
         self.dataset = suite.dataset.model_copy(update={"where": {}, "sample": None})
         self.cases = read_cases(self.dataset).frame
         self.templated = {name for model in job.models.values() for name in model.prompt.names}
+        if "origin" in map(loosely, self.templated):
+            raise InputError(
+                'The prompt uses the column "origin", in which a new case says where it came from. '
+                "Rename the column, there and in the dataset."
+            )
 
     @cached_property
     def names(self) -> list[str]:

@@ -94,10 +94,7 @@ def write(path: Path, pool: Pool, new: pl.DataFrame, origin: str, shown: Sequenc
 def read(path: Path, pool: Pool) -> Review:
     """Raise InputError with every row that has an answer and cannot become a case."""
     known = [*USUAL, *_own(pool), *ORIGIN]
-    try:
-        rows = dict(read_rows(path, [*known, *_SHOWN]))
-    except InputError as error:
-        raise type(error)(reworded(error)) from None
+    rows = dict(read_rows(path, [*known, *_SHOWN]))
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     names = {column: spelling(column, known) or loosely(column) for column in columns}
     for name in ("input", "expected", "origin") if rows else ():
@@ -118,13 +115,6 @@ def read(path: Path, pool: Pool) -> Review:
     refuse(problems)
     added = [name for name in ignored if not _ANOTHER_ANSWER.fullmatch(name)]
     return Review(path.name, answered, len(rows) - len(answered), added)
-
-
-def reworded(error: Exception) -> str:
-    """Take out of a reader's message the advice that holds only for a suite's dataset."""
-    message = re.sub(r", or give `dataset` its `encoding`.*", ".", str(error))
-    message = re.sub(r"Choose, by adding to `dataset`: (sheet|under).*", "Keep one.", message)
-    return message.replace("Check `dataset`.", "Check the path.")
 
 
 def _own(pool: Pool) -> list[str]:

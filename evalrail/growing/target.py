@@ -4,7 +4,6 @@ import glob
 import io
 import os
 from collections.abc import Collection
-from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import polars as pl
 
 from evalrail.cases import Dataset, read_cases
 from evalrail.cases.reading import likely_names
-from evalrail.cases.sources import Part, file_parts
+from evalrail.cases.sources import Part, file_parts, matches, source_of
 from evalrail.errors import InputError
 from evalrail.files.problems import quoted
 from evalrail.files.rows import rows_of
@@ -28,24 +27,20 @@ ELSEWHERE = "Write them to a file of their own with --into new.jsonl, and move t
 def target_path(dataset: Dataset, into: Path | None) -> Path:
     """Return the file to add to, or raise with what to do where there is none."""
     path = str(dataset.path)
-    if into:
-        reason = ""
-    elif dataset.cases is not None:
-        reason = f"is written inside the suite. {ELSEWHERE}"
-    elif dataset.huggingface:
-        reason = f"is on Hugging Face. {ELSEWHERE}"
-    elif path.startswith("s3://"):
-        reason = "is in a bucket. Download its file, name that with --into, and upload it again."
-    elif dataset.ref:
-        reason = (
-            f"is read from git at {dataset.ref}. Name the working file with --into, and commit."
-        )
-    elif glob.has_magic(path) and not Path(path).is_file():
-        reason = "is a glob. Name one of its files with --into."
-    else:
-        reason = ""
-    if reason:
-        raise InputError(f"The cases cannot be added, since the dataset {reason}")
+    reasons = {
+        f"is written inside the suite. {ELSEWHERE}": dataset.cases is not None,
+        f"is on Hugging Face. {ELSEWHERE}": dataset.huggingface,
+        "is in a bucket. Download its file, name that with --into, and upload it again.": (
+            path.startswith("s3://")
+        ),
+        "is read from git. Name the working file with --into, and commit it.": dataset.ref,
+        "is a glob. Name one of its files with --into.": (
+            glob.has_magic(path) and not Path(path).is_file()
+        ),
+    }
+    for reason, applies in reasons.items():
+        if applies and not into:
+            raise InputError(f"The cases cannot be added, since the dataset {reason}")
     file = into or Path(path)
     if file.suffix.lower() not in APPENDERS:
         raise InputError(
@@ -62,10 +57,9 @@ class Target:
         self.path, self._held, self._beside = path, _bytes_of(path), None
         self._data = self._held or (b"[]\n" if path.suffix.lower() == ".json" else b"")
         if self._held is not None:
-            self._beside = next(file_parts(Dataset(path=str(path)), str(path), ())).beside
-        self.in_dataset = fnmatch(str(path), str(dataset.path).replace("**/", "*")) or (
-            path.resolve() == Path(str(dataset.path)).resolve()
-        )
+            self._beside = next(file_parts(str(path), ())).beside
+        pattern = Path(dataset.path or "").resolve().as_posix()
+        self.in_dataset = bool(matches([path.resolve().as_posix()], pattern))
         try:
             self._open(dataset)
         except InputError:
@@ -110,9 +104,8 @@ class Target:
         self.layout = Layout(dataset, self._part(self._data), header)
 
     def _source(self, data: bytes) -> Source:
-        dataset, opened = self._dataset, partial(io.BytesIO, data)
-        given = dataset.model_dump(include={"encoding", "columns", "under"})
-        return Source(self.path.name, opened, likely_names(dataset), **given)
+        likely = likely_names(self._dataset)
+        return source_of(self.path.name, partial(io.BytesIO, data), likely, self._dataset)
 
     def _part(self, data: bytes) -> Part:
         return Part(self.path.name, partial(rows_of, self._source(data)), self._beside)

@@ -210,6 +210,7 @@ REFUSED = [
     ([ROW], {"fields": PATTERN}, "takes only a part of"),
     ([ROW | {"topic": "y"}], {"expectations": [IN_SET]}, "would not run:\nreview.csv, line 2"),
     ([ROW | {"expected": "many"}], {"suite_keys": {"scorers": ["numeric"]}}, "review.csv, line 2"),
+    ([ROW], {"suite_keys": {"prompt": {"user": "From {{ origin }}"}}}, "Rename the column"),
     ([ROW], {"ref": "HEAD"}, "read from git"),
 ]
 
@@ -261,14 +262,15 @@ def test_a_source_that_cannot_be_added_to_says_what_to_do(suite, sheet, source, 
 
 
 def test_a_glob_takes_a_named_part_and_knows_its_other_parts(dataset, sheet, project):
-    dataset("parts/a.jsonl", f"{OLD}\n", path="parts/*.jsonl")
+    dataset("parts/a.jsonl", f"{OLD}\n", path="parts/../parts/*.jsonl")
     review = sheet([ROW, ROW | {"id": "m", "input": "a", "expected": "y"}])
 
     done = accept(review, into="parts/b.jsonl")
 
     assert (project / "parts/b.jsonl").read_text() == f"{JSON}\n"
     assert (done.added, done.known, accept(review, into="parts/a.jsonl").added) == (1, 1, 0)
-    assert "another answer at a.jsonl, line 1" in done.notes[0]
+    [note] = done.notes
+    assert "another answer at a.jsonl, line 1" in note
 
 
 def test_a_link_and_the_mode_survive_and_a_dry_run_writes_nothing(dataset, sheet, project):

@@ -7,6 +7,7 @@ import pytest
 
 import evalrail
 from evalrail.errors import InputError
+from tests.provider import completion
 
 SEEDS = [
     {"id": "fr", "input": "Capital of France?", "expected": "Paris", "topic": "geo", "level": 1},
@@ -91,13 +92,24 @@ def test_the_budget_holds_and_the_same_command_finishes(suite, provider, inventi
     assert (finished.code, finished.json["written"], len(provider.requests)) == (0, 6, 6)
 
 
-def test_a_reply_with_no_cases_is_tried_again_and_then_reported(suite, provider):
-    provider.on("m", "Sure! Here are some ideas.")
+@pytest.mark.parametrize(
+    ("text", "finish_reason", "said"),
+    [
+        ("Sure! Some ideas.", "stop", 'm: it wrote "Sure! Some ideas.", not the JSON asked for.'),
+        # What SmolLM2-135M does: it repeats the request until its tokens run out.
+        ("## Seed input\n=====", "length", "Name an abler one with --model."),
+        ('{"cases": [{"input": "A', "length", "Raise max_tokens"),
+    ],
+)
+def test_a_reply_with_no_cases_is_tried_again_and_then_reported(
+    suite, provider, text, finish_reason, said
+):
+    provider.on("m", lambda _: completion(text, finish_reason))
 
     made = evalrail.api.generate_cases(suite(SEEDS), "review.csv", 1)
 
-    assert (made.written, made.missing, len(provider.requests)) == (0, 1, 2)
-    assert "no list of cases" in made.problem
+    assert (made.written, made.missing, made.cost_usd, len(provider.requests)) == (0, 1, None, 2)
+    assert said in made.problem
 
 
 @pytest.mark.parametrize("file", ["review.xlsx", "review.csv"])

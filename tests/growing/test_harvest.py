@@ -56,7 +56,7 @@ def test_only_new_failures_are_queued_most_frequent_first(judged, provider, log,
 
 
 def test_nothing_private_reaches_the_provider_the_store_or_the_review(
-    suite, provider, project, log, cli, client
+    suite, provider, project, log, cli
 ):
     image = {"image_url": f"data:image/png;base64,{PRIVATE['image']}"}
     row = {
@@ -68,7 +68,7 @@ def test_nothing_private_reaches_the_provider_the_store_or_the_review(
         "topic": PRIVATE["topic"],
         "user": {"contact": [PRIVATE["nested"]]},
     }
-    judge = provider.endpoint(criteria="Suits {{ metadata }} {{ id }}", client=client)
+    judge = provider.endpoint(criteria="Suits {{ metadata }} {{ id }}")
 
     ended = cli("cases", "harvest", suite(CASES, judge=judge), log([row]), "-o", "r.csv", "--json")
 
@@ -127,6 +127,13 @@ ASKED = [*CHAT, {"role": "user", "content": "Why?"}]
             {
                 "request": {"messages": ASKED},
                 "response": {"choices": [{"message": {"content": "bad"}}]},
+            },
+            {},
+        ),
+        (
+            {
+                "request": json.dumps({"messages": ASKED}),
+                "response": json.dumps({"choices": [{"message": {"content": "bad"}}]}),
             },
             {},
         ),
@@ -190,3 +197,22 @@ def test_without_its_extra_nothing_goes_on_unmasked(judged, provider, log, monke
     with pytest.raises(InputError, match=r'pip install "\.\[harvest\]"'):
         evalrail.api.harvest_cases(judged(), log([{"input": "a", "output": "b"}]), "review.csv")
     assert not provider.requests
+
+
+def test_a_response_that_is_an_error_is_no_reply(judged, log, sheet):
+    responses = [{"error": "overloaded"}, {"choices": [{"message": {"content": "bad"}}]}]
+    rows = [{"input": f"Q{n}", "response": response} for n, response in enumerate(responses)]
+
+    made = evalrail.api.harvest_cases(judged(), log(rows), "review.csv")
+
+    assert (made.incomplete, [row["reply"] for row in sheet()]) == (1, ["bad"])
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"), [("log.csv", "Save it as UTF-8."), ("http://127.0.0.1/a.csv", "the path.")]
+)
+def test_a_log_that_cannot_be_read_gets_advice_that_fits_a_log(judged, project, name, ending):
+    (project / "log.csv").write_text("input,output\né,b\n", "cp1252")
+
+    with pytest.raises(InputError, match=f"{ending}$"):
+        evalrail.api.harvest_cases(judged(), name, "review.csv")
