@@ -11,6 +11,7 @@ from evalrail.analysis.comparison import comparison
 from evalrail.analysis.rates import Basis
 from evalrail.analysis.sides import Side
 from evalrail.analysis.slices import slices_of
+from evalrail.api.naming import Named, name_of
 from evalrail.errors import InputError, NotFoundError
 from evalrail.schemas.change import Slice
 from evalrail.schemas.comparison import Comparison
@@ -25,8 +26,8 @@ LISTED = 1000
 
 
 def compare(
-    baseline: str,
-    candidate: str = "latest",
+    baseline: Named,
+    candidate: Named = "latest",
     *,
     store: str | Path | None = None,
     by: str | Sequence[str] | None = None,
@@ -47,8 +48,8 @@ def compare(
     """
     if rate not in ("judged", "rules"):
         raise InputError(f'There is no rate "{rate}" to compare. Choose judged or rules.')
-    opened = Store(store)
-    new = baselines.named(opened, candidate)
+    opened, baseline = Store(store), name_of(baseline)
+    new = baselines.named(opened, name_of(candidate))
     if baseline in ("pinned", "previous"):
         try:
             old = baselines.baseline_of(opened, baseline, new.run, _only(new))
@@ -69,18 +70,18 @@ def compare(
 
 
 def slices(
-    run: str = "latest", by: str | Sequence[str] | None = None, *, store: str | Path | None = None
+    run: Named = "latest", by: str | Sequence[str] | None = None, *, store: str | Path | None = None
 ) -> list[Slice]:
     """Return pass rates by metadata columns, which default to those with few values."""
     opened = Store(store)
-    choice = baselines.named(opened, run)
+    choice = baselines.named(opened, name_of(run))
     scoring = baselines.graded(choice)
     sides = [Side.stored(opened, choice.run, model, scoring) for model in choice.models]
     return slices_of(sides, [by] if isinstance(by, str) else by)
 
 
 def pin(
-    run: str = "latest",
+    run: Named = "latest",
     *,
     store: str | Path | None = None,
     force: bool = False,
@@ -92,12 +93,14 @@ def pin(
     those models with none.
     """
     opened = Store(store)
-    choice = baselines.named(opened, run)
+    choice = baselines.named(opened, name_of(run))
     run_id, models = choice.run.run_id, choice.models
     if remove:
         pinned = {p.models[0] for p in opened.pins.current(choice.run.suite) if p.run_id == run_id}
         if not (models := [model for model in models if model in pinned]):
-            raise NotFoundError(f"{run} is not pinned. `evalrail pin --list` shows what is.")
+            raise NotFoundError(
+                f"{name_of(run)} is not pinned. `evalrail pin --list` shows what is."
+            )
     elif not (baselines.is_full(baselines.graded(choice).summary) or force):
         lack = "is partial" if choice.run.partial else "has unresolved replies"
         raise InputError(

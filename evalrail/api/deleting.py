@@ -1,12 +1,12 @@
 """Removing runs from a store. Nothing here asks first: the commands do."""
 
-from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
 from pydantic import Field
 
 from evalrail.api.moments import moment
+from evalrail.api.naming import Several, names_of
 from evalrail.errors import InputError
 from evalrail.schemas.summary import Record
 from evalrail.store import Store
@@ -27,12 +27,12 @@ class Removal(Record):
 
 
 def delete(
-    runs: str | Sequence[str] = (), *, store: str | Path | None = None, dry_run: bool = False
+    runs: Several = (), *, store: str | Path | None = None, dry_run: bool = False
 ) -> Removal:
     """Delete runs for good, with their replies, scorings and labels. A pinned one is refused."""
     opened = _opened(store)
     unfinished = opened.runs.deleted()
-    names = [name for name in ([runs] if isinstance(runs, str) else runs) if name not in unfinished]
+    names = [name for name in names_of(runs, scoring=False) if name not in unfinished]
     run_ids = list(dict.fromkeys(side_by_side(opened.runs.identify, names)))
     _refuse_pinned(opened, run_ids)
     if not dry_run and (run_ids or unfinished):

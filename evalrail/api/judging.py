@@ -8,6 +8,7 @@ import polars as pl
 from evalrail.analysis.agreement import majority
 from evalrail.analysis.baselines import Choice, graded
 from evalrail.analysis.sides import Side
+from evalrail.api.naming import Named, name_of
 from evalrail.errors import InputError
 from evalrail.schemas.labels import Ranking
 from evalrail.schemas.pairwise import Pairwise
@@ -23,7 +24,7 @@ Judging = str | Path | Grading
 
 
 def rank_judges(
-    run: str,
+    run: Named,
     suites: Judging | Sequence[Judging] = (),
     *,
     store: str | Path | None = None,
@@ -34,7 +35,7 @@ def rank_judges(
     A suite's judge is asked only about labelled replies, and no model under test is called.
     """
     opened = Store(store)
-    manifest, _ = opened.find(run)
+    manifest, _ = opened.find(name_of(run))
     run_id = manifest.run_id
     labelled = majority(opened.labels.read(run_id)).filter(pl.col("label") != 0.5)
     if labelled.is_empty():

@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from evalrail.analysis.baselines import graded, named
+from evalrail.api.naming import Named, name_of
 from evalrail.api.reading import Run, load_run
 from evalrail.errors import InputError
 from evalrail.files.source import loosely
@@ -20,7 +21,7 @@ from evalrail.store import Store
 
 
 def sample_labels(
-    run: str,
+    run: Named,
     file: str | Path,
     n: int = 100,
     *,
@@ -33,7 +34,7 @@ def sample_labels(
     `ratings` adds an empty column for each name. A file that holds any work is never replaced.
     """
     opened, path = Store(store), Path(file).expanduser()
-    choice = named(opened, run)
+    choice = named(opened, name_of(run))
     manifest, scoring = choice.run, graded(choice)
     ratings = list(dict.fromkeys(map(loosely, as_list(ratings))))
     for name in set(ratings) & {"", *OWN_COLUMNS}:
@@ -52,7 +53,7 @@ def sample_labels(
 
 
 def import_labels(
-    run: str,
+    run: Named,
     files: str | Path | Sequence[str | Path],
     *,
     by: str | None = None,

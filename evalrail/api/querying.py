@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from evalrail.api.naming import Several, names_of
 from evalrail.api.scanning import Runs, Scan
 from evalrail.api.views import VIEWS
 from evalrail.errors import InputError
@@ -27,7 +28,7 @@ def sql(
     query: str,
     params: Sequence[Any] | Mapping[str, Any] | None = None,
     *,
-    runs: str | Sequence[str] = (),
+    runs: Several = (),
     store: str | Path | None = None,
 ) -> pl.DataFrame:
     """Run DuckDB's SQL over the views runs, models, cases, replies, scores and results.
@@ -36,7 +37,7 @@ def sql(
     named as for `load_run`. No query can change a view or what it was read from.
     """
     duckdb = require("duckdb", "sql")
-    seen = Runs(Store(store), [runs] if isinstance(runs, str) else runs)
+    seen = Runs(Store(store), names_of(runs))
     with duckdb.connect(config=_SETTINGS) as database:
         database.execute("SET TimeZone = 'UTC'")
         # In a notebook without ipywidgets the bar is off, and DuckDB refuses to turn it off.

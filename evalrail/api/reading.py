@@ -7,6 +7,7 @@ import polars as pl
 
 from evalrail.analysis.labelled import with_labels
 from evalrail.analysis.results import StoredRun
+from evalrail.api.naming import Named, name_of
 from evalrail.errors import DamagedError
 from evalrail.schemas.diagnosis import Diagnosis
 from evalrail.schemas.summary import Summary
@@ -44,7 +45,11 @@ class Run(StoredRun):
         return diagnose(self)
 
     def report(
-        self, file: str | Path, *, green: float | None = None, amber: float | None = None
+        self,
+        file: str | Path = "report.html",
+        *,
+        green: float | None = None,
+        amber: float | None = None,
     ) -> None:
         """Write a .html, .md or .xml (JUnit) report. The bands take the place of the suite's."""
         from evalrail.api.reporting import write_reports
@@ -64,10 +69,10 @@ class Run(StoredRun):
         delete(self.summary.run_id, store=self.store.location)
 
 
-def load_run(run: str = "latest", *, store: str | Path | None = None) -> Run:
+def load_run(run: Named = "latest", *, store: str | Path | None = None) -> Run:
     """Open a run: an id, a unique prefix, `latest`, `latest~1`, `SUITE/latest` or `RUN@SCORING`."""
     opened = Store(store)
-    return Run(opened, *opened.find(run))
+    return Run(opened, *opened.find(name_of(run)))
 
 
 def list_runs(

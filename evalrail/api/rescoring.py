@@ -1,11 +1,11 @@
 """Grading stored runs again."""
 
-from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evalrail.api.moments import moment
+from evalrail.api.naming import Several, names_of
 from evalrail.api.running import Location, Overrides
 from evalrail.errors import InputError, NotFoundError
 from evalrail.flows.server import start_server
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def rescore(
-    runs: str | Sequence[str] | None = None,
+    runs: Several = (),
     suite: "str | Path | Grading | None" = None,
     *,
     of_suite: str | None = None,
@@ -49,7 +49,7 @@ def rescore(
 
     grading = suite if isinstance(suite, Grading) else Grading.load(suite, overrides)
     opened = Store(store, draft=dry_run)
-    names = [runs] if isinstance(runs, str) else runs or ()
+    names = names_of(runs or (), scoring=False)
     run_ids = [opened.runs.identify(name) for name in names] or runs_of(opened, of_suite, since)
     if dry_run:
         from evalrail.stages.preview import Preview

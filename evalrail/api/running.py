@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evalrail.api.naming import Named, name_of
 from evalrail.errors import InputError
 from evalrail.flows.server import start_server
 
@@ -30,7 +31,7 @@ def run(
     fresh: bool = False,
     limit: int | None = None,
     where: Mapping[str, Any] | None = None,
-    failed_in: str | None = None,
+    failed_in: "Named | None" = None,
     dask: str | None = None,
     progress: "Progress | None" = None,
 ) -> "Summary":
@@ -44,13 +45,17 @@ def run(
     loaded = load_suite(suite, overrides, models)
     if reuse is None:
         reuse = not fresh and os.environ.get("EVALRAIL_REUSE", "").lower() in ("1", "true", "yes")
-    selection = {"limit": limit, "where": where or {}, "failed_in": failed_in}
+    selection = {
+        "limit": limit,
+        "where": where or {},
+        "failed_in": failed_in and name_of(failed_in),
+    }
     options = _options(run_id=new_run_id(), tags=tags, reuse=reuse, fresh=fresh, **selection)
     return _launch(loaded, store, options, dask, progress)
 
 
 def resume(
-    run: str,
+    run: Named,
     suite: "str | Path | Suite | None" = None,
     *,
     store: Location = None,
@@ -65,7 +70,7 @@ def resume(
     start_server()
     from evalrail.store import Store
 
-    stored = Store(store).runs.resolve(run)
+    stored = Store(store).runs.resolve(name_of(run, scoring=False))
     if suite is None and not (stored.suite_path and Path(stored.suite_path).is_file()):
         raise InputError(f"The suite of run {stored.run_id} is not here. Name it with --with.")
     models = [model.name for model in stored.models]
@@ -106,7 +111,11 @@ def _launch(
 
     job = Job(suite, Store(store), progress)
     prepare(job, suite, options, str(options.run_id))
-    return launch_run(job, options, dask or os.environ.get("EVALRAIL_DASK"))
+    summary = launch_run(job, options, dask or os.environ.get("EVALRAIL_DASK"))
+    # With nobody watching, a notebook's cell would end in silence.
+    for reason in () if progress else summary.stopped:
+        job.progress.note(reason)
+    return summary
 
 
 def load_suite(suite: "str | Path | Suite", overrides: Overrides, models: Sequence[str]) -> "Suite":

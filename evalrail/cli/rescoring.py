@@ -45,7 +45,7 @@ def rescore(
 
     with watching() as progress:
         results = api.rescore(
-            runs,
+            runs or (),
             suite,
             of_suite=of_suite,
             since=since,

@@ -44,8 +44,7 @@ class Job:
         self._askers: dict[Source, Asker] = {}
         self._limiters: dict[Any, Limiter] = {}
         self._runs: dict[str, Manifest] = {}
-        if suite.file:
-            use_dotenv(suite.file.path.parent)
+        use_dotenv(suite.folder)
 
     @cached_property
     def models(self) -> dict[str, Model]:

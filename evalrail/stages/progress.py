@@ -8,7 +8,7 @@ class Progress:
 
     def note(self, text: str) -> None:
         """Say something that the user should know before the run ends."""
-        logging.getLogger("evalrail").info(text)
+        logging.getLogger("evalrail").warning(text)
 
     def started(self, run_id: str, resumed: bool) -> None:
         """The run exists in the store, and can be resumed from now on."""

@@ -67,6 +67,7 @@ class Grading(Rules):
 
     _file: SuiteFile | None = PrivateAttr(None)
     _written: Document | None = PrivateAttr(None)
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     @classmethod
     def load(
@@ -99,12 +100,17 @@ class Grading(Rules):
             lines = [f"{_sources(line, path, overrides)}: {line}" for line in problems[:SHOWN]]
             raise InputError("\n".join(lines)) from None
         suite._file = SuiteFile(path.absolute(), tuple(overrides), tuple(models))
-        suite._written = written
+        suite._written, suite._folder = written, suite._file.path.parent
         return suite
 
     @property
     def file(self) -> SuiteFile | None:
         return self._file
+
+    @property
+    def folder(self) -> Path:
+        """Where its `.env` is: beside its file or, if it was made in Python, where that was."""
+        return self._folder
 
     def record(self) -> dict[str, Any]:
         """Return the copy to store: variables unexpanded, secrets redacted, no inline cases."""
