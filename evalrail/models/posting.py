@@ -2,16 +2,23 @@
 
 import json
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from importlib import import_module
 from typing import Any
 
 import orjson
-from pyreqwest.client import Client, ClientBuilder
-from pyreqwest.exceptions import DetailedPyreqwestError
-from pyreqwest.http import HeaderMap, Url
 
 from evalrail.errors import InputError
 from evalrail.models.failure import Failure, Kind, from_status
+
+# pyreqwest can crash the process once the thread that first imported it has ended. This one lasts.
+_importer = ThreadPoolExecutor(1, "evalrail-pyreqwest")
+_importer.submit(import_module, "pyreqwest").result()
+
+from pyreqwest.client import Client, ClientBuilder  # noqa: E402
+from pyreqwest.exceptions import DetailedPyreqwestError  # noqa: E402
+from pyreqwest.http import HeaderMap, Url  # noqa: E402
 
 
 class Poster:
