@@ -10,6 +10,7 @@ import polars as pl
 from evalrail.errors import InputError
 from evalrail.files.problems import place
 from evalrail.files.rows import Row, read_rows
+from evalrail.files.source import loosely
 from evalrail.models.failure import Failure, Kind
 from evalrail.models.own import reply_from
 from evalrail.models.source import Exchange, Source
@@ -73,7 +74,7 @@ class Recorded(Source):
         rows: dict[Key, str] = {}
         for line, row in read_rows(self._path, likely=("id", "output")):
             try:
-                row = {str(name).strip().lower(): value for name, value in row.items()}
+                row = {loosely(name): value for name, value in row.items()}
                 key = _key(row, rows)
                 fields = {n: row[n] for n in row.keys() & Reply.model_fields if row[n] != ""}
                 reply = reply_from(fields | {"text": row.get("output")})
@@ -92,8 +93,8 @@ def _key(row: Row, earlier: dict[Key, str]) -> Key:
         while (model, case_id, repeat) in earlier:
             repeat += 1
         return model, case_id, repeat
-    if not str(given).isdecimal():
+    if not (given := str(given).removesuffix(".0")).isdecimal():
         raise ValueError(f'repeat should be a whole number from 0, not "{given}".')
-    if (key := (model, case_id, int(str(given)))) in earlier:
+    if (key := (model, case_id, int(given))) in earlier:
         raise ValueError(f'repeat {given} of "{case_id}" is given twice. Keep one.')
     return key
