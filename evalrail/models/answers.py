@@ -19,7 +19,7 @@ LONGEST_ERROR = 600
 _NO_REPLY = Exchange(Reply())
 _APART = ("tool_calls", "trajectory", "cost_usd", "latency")
 _COPIED = [name for name in Reply.model_fields if name not in _APART]
-_SAID = ("text", "reasoning", "tool_calls", "trajectory")
+_SAID = ("text", "reasoning", "refusal", "tool_calls", "trajectory", "provider_model")
 
 
 @dataclass(slots=True)
@@ -67,6 +67,7 @@ def as_rows(answers: list[Answer], requests: pl.DataFrame, source: Source) -> pl
         .with_columns(
             *map(scrub, ("request", "response")),
             *(scrub(name, SHORTEST_IN_TEXT) for name in _SAID),
+            pl.col("context").list.eval(scrub("", SHORTEST_IN_TEXT)),
             scrub("error").str.replace_all(r"\s+", " ").str.head(LONGEST_ERROR),
         )
     )

@@ -33,6 +33,7 @@ _FILTERED = re.compile("content_filter|content_policy_violation|ContentPolicyVio
 
 class Chat(Source):
     has_tools_run = True
+    route = "chat/completions"
 
     def __init__(self, endpoint: Endpoint, label: str, deterministic: bool) -> None:
         super().__init__(endpoint, label)
@@ -113,9 +114,9 @@ class Chat(Source):
         if compatible and endpoint.client == "auto":
             from evalrail.models.direct import Direct
 
-            return Direct(endpoint, self.label, key, self._headers)
+            return Direct(endpoint, self.label, self.route, key, self._headers)
         from evalrail.models.through_litellm import ThroughLiteLLM
 
         # OpenAI's client insists on a key even for a local server that wants none.
         credentials = self._credentials | {"api_key": key or ("none" if compatible else None)}
-        return ThroughLiteLLM(endpoint, self.label, credentials, self._headers)
+        return ThroughLiteLLM(endpoint, self.label, self.route, credentials, self._headers)

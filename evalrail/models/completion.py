@@ -76,6 +76,7 @@ def _usage(usage: dict[str, Any]) -> dict[str, Any]:
         "input_tokens": given,
         "output_tokens": written,
         "cached_tokens": cached,
+        "cost_usd": usage.get("litellm_cost_usd"),
         "reasoning_tokens": _count(made.get("reasoning_tokens")),
     }
 

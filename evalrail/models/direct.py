@@ -10,10 +10,10 @@ from evalrail.schemas.keys import to_json
 
 class Direct(Poster):
     def __init__(
-        self, endpoint: Endpoint, label: str, key: str | None, headers: dict[str, str]
+        self, endpoint: Endpoint, label: str, route: str, key: str | None, headers: dict[str, str]
     ) -> None:
         base = urlsplit(str(endpoint.api_base))
-        path = base.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        path = base.path.rstrip("/").removesuffix(f"/{route}") + f"/{route}"
         bearer = {"Authorization": f"Bearer {key}"} if key and not base.username else {}
         super().__init__(
             label, base._replace(path=path).geturl(), bearer | headers, endpoint.timeout

@@ -2,17 +2,14 @@
 
 from base64 import b64decode, b64encode
 from functools import cached_property
-from time import perf_counter
 from typing import Any
 
 import numpy as np
-import orjson
 import polars as pl
 
 from evalrail.models.chat import Chat
 from evalrail.models.failure import Failure, Kind
 from evalrail.models.source import Exchange
-from evalrail.models.spec import Endpoint
 from evalrail.schemas.keys import to_json
 from evalrail.schemas.reply import Reply
 
@@ -27,8 +24,7 @@ class Embeddings(Chat):
     """It finds its key and address as a chat model does. Each request holds one text, so that
     each text is reused by itself."""
 
-    def __init__(self, endpoint: Endpoint, label: str) -> None:
-        super().__init__(endpoint.model_copy(update={"client": "litellm"}), label, False)
+    route = "embeddings"
 
     @cached_property
     def most_output(self) -> int:
@@ -38,33 +34,24 @@ class Embeddings(Chat):
         return ["embeddings", super().identity()]
 
     def bodies(self, planned: pl.DataFrame) -> pl.Series:
-        bodies = [to_json(self._params | {"input": [text]}) for text in planned["prompt"]]
+        fixed = {"model": self._name or self._provider} | self._params
+        bodies = [to_json(fixed | {"input": [text]}) for text in planned["prompt"]]
         return pl.Series(bodies, dtype=pl.String)
 
     async def send(self, body: str) -> Exchange:
-        from evalrail.models.through_litellm import ThroughLiteLLM, failure_from
-
-        assert isinstance(self._client, ThroughLiteLLM)
-        # Only now that the client has loaded LiteLLM with its downloads turned off.
-        from litellm import aembedding
-
-        started = perf_counter()
+        response, _, latency = await self._client.complete(body)
         try:
-            answer = await aembedding(**orjson.loads(body) | self._client.fixed)
-        except Exception as error:
-            raise failure_from(error) from None
-        try:
-            given = answer.data[0]["embedding"]
+            given = response["data"][0]["embedding"]
             vector = read_vector(given) if isinstance(given, str) else np.array(given, _STORED_AS)
             if vector.ndim != 1 or not (np.isfinite(vector).all() and vector.any()):
                 raise ValueError
-        except (LookupError, TypeError, ValueError):
+            reply = Reply(
+                text=b64encode(vector.tobytes()).decode(),
+                provider_model=response.get("model"),
+                input_tokens=(response.get("usage") or {}).get("prompt_tokens") or None,
+                output_tokens=0,
+                latency=latency,
+            )
+        except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
             raise Failure(Kind.TRANSIENT, "the response holds no usable embedding") from None
-        reply = Reply(
-            text=b64encode(vector.tobytes()).decode(),
-            provider_model=answer.model,
-            input_tokens=getattr(answer.usage, "prompt_tokens", None) or None,
-            output_tokens=0,
-            latency=perf_counter() - started,
-        )
         return Exchange(reply)

@@ -41,6 +41,11 @@ class Tariff:
 
 def tariff_of(endpoint: Endpoint) -> Tariff:
     listed = _listed(endpoint.model) if endpoint.model else {}
+    # The table's keys for a service tier, such as "priority", end in its name.
+    ending = f"_{endpoint.params.get('service_tier')}"
+    listed = listed | {k.removesuffix(ending): v for k, v in listed.items() if k.endswith(ending)}
+    if listed.get("mode") == "embedding":
+        listed.setdefault("output_cost_per_token", 0)
     tiers = []
     if price := endpoint.price:
         cached = price.input if price.cached_input is None else price.cached_input

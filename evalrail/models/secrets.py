@@ -78,10 +78,10 @@ class Scrubber:
         return text
 
     def column(self, name: str, shortest: int = SHORTEST) -> pl.Expr:
+        """Scrub a column or, with no name, the items of a list."""
         secrets = [secret for secret in self._secrets if len(secret) >= shortest]
-        if not secrets:
-            return pl.col(name)
-        return pl.col(name).str.replace_many(secrets, [REDACTED], leftmost=True)
+        texts = pl.col(name) if name else pl.element()
+        return texts.str.replace_many(secrets, [REDACTED], leftmost=True) if secrets else texts
 
 
 def _secrets(endpoint: Endpoint) -> Iterator[str]:

@@ -41,7 +41,7 @@ class Similarity(RowScorer, Comparison, Endpoint):
     def source(self) -> Source:
         from evalrail.models.embeddings import Embeddings
 
-        return Embeddings(self, f"the embedding model {self.model}")
+        return Embeddings(self, f"the embedding model {self.model}", deterministic=False)
 
     def normalise(self, texts: pl.Series) -> pl.Series:
         return texts.str.strip_chars()

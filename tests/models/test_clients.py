@@ -4,8 +4,14 @@ import asyncio
 import json
 
 import pytest
+from aiohttp import web
 
 import evalrail
+from evalrail.models import loop
+from evalrail.models.chat import Chat
+from evalrail.models.failure import Failure, Kind
+from evalrail.models.prices import tariff_of
+from evalrail.models.spec import Endpoint
 from tests.provider import anthropic_message, completion, error
 
 
@@ -118,6 +124,59 @@ def test_litellm_speaks_anthropics_format(provider, suite, monkeypatch):
     assert provider.requests[0].body["system"][0]["text"] == "Be brief."
     # Anthropic's list price for this model is $1 and $5 for a million tokens in and out.
     assert result.cost_usd == pytest.approx(3 * (10 * 1 + 5 * 5) / 1e6)
+
+
+def test_writes_to_a_cache_are_priced_as_the_provider_prices_them(provider, suite):
+    answer = anthropic_message("yes")
+    answer["usage"]["cache_creation_input_tokens"] = 1000
+    provider.on("/v1/messages", answer)
+    listed = {"model": "anthropic/claude-haiku-4-5", "api_base": provider.root}
+    own = listed | {"name": "own", "price": {"input": 2, "output": 0}}
+
+    summary = evalrail.run(suite(right=1, models=[listed, own], params={"api_key": "k"}))
+
+    # Anthropic charges a quarter more for a token that it writes to its cache.
+    costs = [(10 + 1000 * 1.25 + 5 * 5) / 1e6, 1010 * 2 / 1e6]
+    assert [model.cost_usd for model in summary.models] == pytest.approx(costs)
+
+
+@pytest.mark.parametrize(
+    ("model", "params", "dollars"),
+    [
+        ("openai/gpt-4o", {}, 2.5),
+        ("openai/gpt-4o", {"service_tier": "priority"}, 4.25),
+        ("mistral/mistral-embed", {}, 0.1),
+    ],
+)
+def test_a_million_tokens_in_have_their_list_price(model, params, dollars):
+    assert tariff_of(Endpoint(model=model, params=params)).cost(1e6, 0) == pytest.approx(dollars)
+
+
+@pytest.mark.parametrize(
+    ("model", "answer", "kind"),
+    [
+        ("anthropic/m", lambda _: error(529), Kind.THROTTLED),
+        ("anthropic/m", lambda _: error(413), Kind.UNFIT),
+        ("openrouter/m", lambda _: web.Response(text=" "), Kind.TRANSIENT),
+        ("openai/m", lambda _: error(400, 'No "Connection error" here.'), Kind.REJECTED),
+    ],
+)
+def test_a_failure_goes_by_what_the_provider_said_and_not_by_litellms_class(
+    provider, model, answer, kind
+):
+    provider.on("m", answer)
+    keys = {"api_base": provider.root, "client": "litellm", "params": {"api_key": "k"}}
+    body = json.dumps({"messages": [{"role": "user", "content": "Hi."}]})
+
+    with pytest.raises(Failure) as raised:
+        loop.start(Chat(Endpoint(model=model, **keys), "m", False).send(body)).result()
+
+    assert (raised.value.kind, len(provider.requests)) == (kind, 1)
+
+
+def test_a_local_servers_model_with_no_provider_is_given_the_name_to_write(provider, suite):
+    with pytest.raises(evalrail.EvalrailError, match='write "hosted_vllm/Acme/small"'):
+        evalrail.check(suite(right=1, models=[provider.model(model="Acme/small")]))
 
 
 def test_a_spent_anthropic_balance_stops_the_model(provider, suite, monkeypatch):
