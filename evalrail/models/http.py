@@ -97,11 +97,12 @@ def _fill(value: Any, case: Case) -> Any:
         return {name: _fill(item, case) for name, item in value.items()}
     if isinstance(value, list):
         return [_fill(item, case) for item in value]
-    if not isinstance(value, str):
+    if not isinstance(value, str) or "{" not in value:
         return value
     if (whole := _WHOLE_VALUE.fullmatch(value)) and case.get(whole[1]) is not None:
         return case[whole[1]]
-    return template(value).render(case)
+    # Jinja drops a last line break.
+    return template(value).render(case) + "\n" * value.endswith("\n")
 
 
 def _follow(value: Any, path: str) -> Any:

@@ -1,5 +1,6 @@
 """Jinja templates over a case. Only the suite's text is a template: data never is."""
 
+import inspect
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any
@@ -14,13 +15,18 @@ from evalrail.schemas.settings import Text, as_text
 
 class Template:
     def __init__(self, text: str) -> None:
-        import jinja2
         import jinja2.meta
+        from jinja2 import nodes
 
         self.text = text
         environment = jinja2.Environment(undefined=jinja2.StrictUndefined, finalize=_shown)
+        # `order.items` is the order's items, and not a method of Python's dict.
+        environment.getattr = environment.getitem  # type: ignore[method-assign,assignment]
         try:
             tree = environment.parse(text)
+            # Jinja's `range` and `namespace` would hide the columns of those names.
+            called = {getattr(call.node, "name", None) for call in tree.find_all(nodes.Call)}
+            environment.globals = {n: f for n, f in environment.globals.items() if n in called}
             self.names = jinja2.meta.find_undeclared_variables(tree)
             self._template = environment.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
@@ -67,6 +73,8 @@ def _shown(value: Any) -> Any:
     """Print a list of texts one to a line, as passages and answers are best read."""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return "\n".join(value)
+    if inspect.isroutine(value):
+        raise TypeError(f'there is no key "{value.__name__}"')
     return as_text(value)
 
 

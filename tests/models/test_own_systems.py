@@ -111,7 +111,12 @@ def test_a_service_gets_its_body_filled_as_data_and_is_read_by_paths(provider, s
     http = {
         "url": f"{provider.root}/ask",
         "headers": {"X-Tenant": "blue"},
-        "body": {"q": "{{ input }}", "k": "{{ depth }}", "tags": ["on {{ topic }}"], "fast": True},
+        "body": {
+            "q": "{{ input }}",
+            "k": "{{ depth }}",
+            "tags": ["on {{ topic }}\n", "\n"],
+            "fast": True,
+        },
         "answer": "data.text",
         "context": "data.hits.body",
         "tool_calls": "data.calls",
@@ -125,7 +130,7 @@ def test_a_service_gets_its_body_filled_as_data_and_is_read_by_paths(provider, s
     ).models
 
     [sent] = provider.requests
-    assert sent.body == {"q": hostile, "k": 3, "tags": ["on tides"], "fast": True}
+    assert sent.body == {"q": hostile, "k": 3, "tags": ["on tides\n", "\n"], "fast": True}
     assert sent.headers["X-Tenant"] == "blue"
     assert (model.passed, model.tokens.input, model.tokens.output) == (1, 7, 3)
     assert evalrail.load_run().replies()["context"].to_list() == [["One.", "Two."]]

@@ -70,3 +70,12 @@ def test_a_name_that_the_case_lacks_is_an_error_with_a_suggestion():
 
 def test_a_prompt_file_that_is_a_number_is_bad_input(suite, cli):
     assert cli("check", suite(right=1), "--set", "prompt.system_file=3").code == 2
+
+
+def test_a_column_or_a_key_may_be_named_like_something_of_jinjas_or_pythons():
+    case = {"input": "Sum?", "namespace": "prod", "order": {"items": "pens"}}
+    user = "{{ namespace }} {{ order.items }} {% for n in range(2) %}{{ n }}{% endfor %}"
+
+    assert messages(case, user=user + "{{ input }}") == [said("user", "prod pens 01Sum?")]
+    with pytest.raises(EvalrailError, match='there is no key "values"'):
+        messages(case, user="{{ input }} {{ order.values }}")
