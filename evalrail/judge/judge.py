@@ -16,7 +16,7 @@ from evalrail.schemas.keys import digest
 from evalrail.schemas.tables import CASES
 
 # Raise this when a change to the question or to reading verdicts could change a verdict.
-VERSION = 2
+VERSION = 3
 
 ROLE = "You grade one reply from an AI system by the criteria that you are given."
 

@@ -1,9 +1,18 @@
-"""An agent's steps as a judge reads them."""
+"""A reply and an agent's steps as a judge or a labeller reads them."""
 
 import polars as pl
 
+from evalrail.judge.question import SAID
 from evalrail.schemas.keys import to_json
 from evalrail.schemas.reply import read_trajectory
+
+# The columns of a reply that `as_read` needs.
+READ = ["text", "refusal", "tool_calls", "trajectory"]
+
+
+def as_read(replies: pl.DataFrame) -> pl.Series:
+    """Return each reply as one text."""
+    return with_transcripts(replies).select(pl.concat_str("refusal", SAID, ignore_nulls=True))[:, 0]
 
 
 def with_transcripts(replies: pl.DataFrame) -> pl.DataFrame:

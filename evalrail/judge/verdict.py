@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-_decoder = json.JSONDecoder(strict=False)
 _OPENING = re.compile(r'\{\s*"')
 
 # Each opening brace costs a parse, so text that is nothing but braces is not searched to its end.
@@ -23,6 +22,16 @@ class Reasoned(BaseModel):
 R = TypeVar("R", bound=Reasoned)
 
 
+def _agreeing(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A key with two values has none: a reply that was quoted without escapes may give either."""
+    if len(found := dict(pairs)) == len(pairs):
+        return found
+    return found | {name: None for name, value in pairs if value != found[name]}
+
+
+_decoder = json.JSONDecoder(strict=False, object_pairs_hook=_agreeing)
+
+
 def find_verdict(
     read: Callable[[Any], R], key: str, text: str | None, finish_reason: str | None, graded: str
 ) -> R:
@@ -35,15 +44,16 @@ def find_verdict(
         raise ValueError("the judge was cut off. Raise max_tokens in its params")
     text = (text or "").rpartition("</think>")[2]
     found = list(_verdicts(read, text, nested=False))
-    quoted = [verdict for verdict, _ in _verdicts(read, graded, nested=True)]
+    # A reply can spell a key with escapes. One that does not have it is not worth parsing.
+    suspect = f'"{key}"' in graded or "\\u00" in graded
+    quoted = [verdict for verdict, _ in _verdicts(read, graded, nested=True)] if suspect else []
     own = [verdict for verdict, written in found if verdict not in quoted and written not in graded]
     if not own:
         raise ValueError("the judge gave no readable verdict")
     # Quoted without escapes, a reply can end the judge's object early. The judge's own decision
     # is then left over after it.
     left_over = f'"{key}"' in graded and f'"{key}"' in text.rpartition(found[-1][1])[2]
-    decided = [verdict.model_dump(exclude={"reason"}) for verdict in own]
-    if left_over or any(decision != decided[0] for decision in decided):
+    if left_over or len({verdict.model_dump_json(exclude={"reason"}) for verdict in own}) > 1:
         raise ValueError("the judge gave two verdicts")
     return own[-1]
 

@@ -84,7 +84,7 @@ class Conversation:
             self._ended = False
             if not (answer := await self._request(source.body_of(state))):
                 return False
-            reply, steps = answer.exchange.reply, _steps_of(answer, len(self._steps))
+            reply, steps = answer.exchange.reply, _steps_of(answer, self._steps)
             self._steps += steps
             for step in steps:
                 self._inspect(step)
@@ -166,13 +166,16 @@ class Conversation:
         return tool if tool.given else None
 
 
-def _steps_of(answer: Answer, earlier: int) -> list[Step]:
+def _steps_of(answer: Answer, earlier: list[Step]) -> list[Step]:
     """Return the steps that one reply stands for: a system's own, or else the reply itself."""
     reply: Reply = answer.exchange.reply
     if reply.trajectory:
-        return [step.model_copy() for step in reply.trajectory]
+        # Many give the whole conversation each time. What leads up to this turn is there already.
+        turn = earlier and ("user", earlier[-1].text)
+        ends = [n for n, step in enumerate(reply.trajectory, 1) if (step.role, step.text) == turn]
+        return [step.model_copy() for step in reply.trajectory[max(ends, default=0) :]]
     calls = [
-        call if call.id else call.model_copy(update={"id": f"call_{earlier}_{number}"})
+        call if call.id else call.model_copy(update={"id": f"call_{len(earlier)}_{number}"})
         for number, call in enumerate(reply.tool_calls or ())
     ]
     return [

@@ -7,7 +7,7 @@ from evalrail.analysis.sides import Side
 from evalrail.analysis.summary import cost_of
 from evalrail.errors import InputError
 from evalrail.judge import Judge, pairwise
-from evalrail.judge.question import SAID
+from evalrail.judge.transcript import READ, as_read
 from evalrail.models.source import Source
 from evalrail.schemas.case import ASKED
 from evalrail.schemas.keys import digest
@@ -58,14 +58,12 @@ def _shards(side: Side) -> list[Shard]:
 
 
 def _said(side: Side, name: str) -> pl.DataFrame:
-    columns = ["case_id", "repeat", "text", "refusal", "tool_calls", "error"]
-    said = pl.concat_str("refusal", SAID, ignore_nulls=True).alias(name)
-    return pl.concat(
-        side.store.replies.read(replies_log(shard), columns)
-        .filter(pl.col("error").is_null(), repeat=0)
-        .select(said, id="case_id")
+    columns = ["case_id", "repeat", "error", *READ]
+    replies = pl.concat(
+        side.store.replies.read(replies_log(shard), columns).filter(ANSWERED, repeat=0)
         for shard in _shards(side)
     )
+    return replies.select(as_read(replies).alias(name), id="case_id")
 
 
 def _questions(judge: Judge, source: Source, pairs: pl.DataFrame, model: str) -> pl.DataFrame:

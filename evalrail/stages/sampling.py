@@ -10,7 +10,7 @@ from evalrail.analysis.correction import STRATUM, draw
 from evalrail.analysis.labelled import sample_of
 from evalrail.errors import InputError
 from evalrail.judge.criteria import READY
-from evalrail.judge.question import SAID
+from evalrail.judge.transcript import READ, as_read
 from evalrail.schemas.labels import Draw
 from evalrail.schemas.run import Manifest, Scoring
 from evalrail.schemas.tables import PLANNED
@@ -21,12 +21,13 @@ from evalrail.store.replies import replies_log
 SHOWN = {
     "history": pl.coalesce("messages", "history"),
     "input": pl.col("input"),
+    "turns": pl.col("turns"),
     "context": pl.col("context").list.join("\n\n"),
     "retrieved": pl.col("retrieved").list.join("\n\n"),
     "expected": pl.col("expected").list.join("\n"),
     "reference": pl.col("reference"),
     "criteria": pl.coalesce("criteria", pl.when("expect_refusal").then(pl.lit(READY["refusal"]))),
-    "reply": pl.concat_str("refusal", SAID, ignore_nulls=True),
+    "reply": pl.col("reply"),
 }
 
 
@@ -82,10 +83,10 @@ def sheet_of(
         cases = store.cases.read(scoring.cases, shard.start, shard.stop)
         here = drawn.filter(model=shard.model).join(cases.with_columns(case_id="id"), "case_id")
         if here.height:
-            columns = [*PLANNED, "text", "refusal", "tool_calls", "context"]
-            replies = store.replies.read(replies_log(shard), columns)
+            replies = store.replies.read(replies_log(shard), [*PLANNED, *READ, "context"])
             parts.append(here.join(replies.rename({"context": "retrieved"}), PLANNED, "left"))
     rows = pl.concat(parts).sort("place")
+    rows = rows.with_columns(reply=as_read(rows))
     shown = [column for column in rows.select(**SHOWN) if column.count()]
     blank = [pl.lit(None, pl.String).alias(name) for name in ("passed", *ratings, "note")]
     names = ["id", "model", *(["repeat"] if run.repeats > 1 else [])]

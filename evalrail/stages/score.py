@@ -110,6 +110,6 @@ def _first_of(**outcomes: pl.Expr) -> pl.Expr:
 
 def _varies() -> pl.Expr:
     """Whether a case's replies differ, or null with fewer than two. Calls' ids are random."""
-    calls = pl.col("tool_calls").str.replace_all(r',"id":"[^"]*"', "")
+    calls = pl.col("tool_calls").str.replace_all(r',"id":"[^"]*"\}(,\{"name"|\]$)', "")
     said = pl.concat_str("text", calls, ignore_nulls=True).filter(pl.col("error").is_null())
     return pl.when(said.len() > 1).then(said.n_unique() > 1).over("case_id")

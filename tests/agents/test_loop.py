@@ -173,7 +173,9 @@ def test_a_trajectory_is_reused_only_while_all_that_shaped_it_is_the_same(suite,
     assert reusable() == 0
 
 
-def test_the_judge_reads_the_turns_and_results_that_led_to_a_reply(suite, provider):
+def test_a_judge_or_a_labeller_reads_the_turns_and_results_that_led_to_a_reply(
+    suite, provider, project
+):
     provider.on("m", by_question({"Oslo": ["Which day?", calling(("weather", {})), "Sunny."]}))
     case = OSLO | {"turns": ["Monday."]}
 
@@ -182,6 +184,34 @@ def test_the_judge_reads_the_turns_and_results_that_led_to_a_reply(suite, provid
     [asked] = provider.asked("judge")
     told = 'assistant: "Which day?"\nuser: "Monday."\ncall: weather({})\nresult of weather: '
     assert told in asked.text and "tools" not in asked.body
+
+    evalrail.api.sample_labels("latest", "s.jsonl")
+    row = json.loads((project / "s.jsonl").read_text())
+    assert told in row["reply"] and row["turns"] == '["Monday."]'
+
+    other = calling(("weather", {}))
+    other["choices"][0]["message"]["tool_calls"][0]["id"] = "another"
+    provider.on("m", by_question({"Oslo": ["Which day?", other, "Sunny."]}))
+    evalrail.run("suite.yaml")
+    assert evalrail.compare("latest~1", "latest", judge=True).judge.identical == 1
+    assert len(provider.asked("judge")) == 1
+
+
+def test_a_service_that_gives_the_whole_conversation_each_turn_has_each_call_counted_once(
+    suite, provider
+):
+    log = []
+
+    def remembering(request):
+        log.append(request.body["messages"][-1])
+        log.append({"role": "assistant", "content": "clear", "tool_calls": [{"name": "weather"}]})
+        return {"log": log}
+
+    provider.on("/own", remembering)
+    case = OSLO | {"turns": ["Again.", "Again."], "expected_calls": ["weather"] * 3}
+    models = [{"http": {"url": f"{provider.root}/own", "trajectory": "log"}}]
+
+    assert evalrail.run(suite([case], models=models, scorers=["tool_calls"])).models[0].passed == 1
 
 
 def test_own_systems_supply_their_trajectories(suite, provider, project):
