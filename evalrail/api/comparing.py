@@ -93,14 +93,12 @@ def pin(
     those models with none.
     """
     opened = Store(store)
-    choice = baselines.named(opened, name_of(run))
+    choice = baselines.named(opened, name := name_of(run))
     run_id, models = choice.run.run_id, choice.models
     if remove:
         pinned = {p.models[0] for p in opened.pins.current(choice.run.suite) if p.run_id == run_id}
         if not (models := [model for model in models if model in pinned]):
-            raise NotFoundError(
-                f"{name_of(run)} is not pinned. `evalrail pin --list` shows what is."
-            )
+            raise NotFoundError(f"{name} is not pinned. `evalrail pin --list` shows what is.")
     elif not (baselines.is_full(baselines.graded(choice).summary) or force):
         lack = "is partial" if choice.run.partial else "has unresolved replies"
         raise InputError(

@@ -16,9 +16,8 @@ def name_of(run: Named, scoring: bool = True) -> str:
     if isinstance(run, str):
         return run
     summary: Any = getattr(run, "summary", run)
-    return str(summary.run_id) + (
-        f"@{summary.scoring_id}" if scoring and summary.scoring_id else ""
-    )
+    graded = f"@{summary.scoring_id}" if scoring and summary.scoring_id else ""
+    return f"{summary.run_id}{graded}"
 
 
 def names_of(runs: Several, scoring: bool = True) -> list[str]:
