@@ -43,11 +43,17 @@ class Judge(Endpoint):
     """Takes a model's keys. A case's own `criteria` replace the suite's, and add to a rubric."""
 
     criteria: Criteria = Field(default_factory=list)
+    """Templates or ready criteria's names, which must all hold. Default: `correctness`."""
     rubric: Rubric | None = None
+    """Weighted criteria on a scale, in place of `criteria`."""
     prompt: Prompt = Field(default_factory=Prompt)
+    """Your own templates. `user` must hold `{{ reply }}`."""
     when: Literal["failed", "always"] = "failed"
+    """`always` sends rule passes too, and the judge can fail them."""
     audit: float = Field(default=0, ge=0, le=1)
+    """The share of rule passes that the judge checks, with no change to their outcome."""
     seed: int = 0
+    """Chooses which are audited."""
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:

@@ -26,6 +26,7 @@ class Similarity(RowScorer, Comparison, Endpoint):
 
     type: Literal["similarity"] = "similarity"
     model: Text
+    """A LiteLLM embedding model."""
     threshold: Share = 0.8
 
     _vectors: Vectors = PrivateAttr(default_factory=dict)
