@@ -51,7 +51,7 @@ def test_results_show_their_gist(suite, provider):
 
     summary = evalrail.run(path)
     comparison = evalrail.compare("latest:m", "latest:worse")
-    [rescored] = evalrail.rescore(summary.run_id, path, overrides={"scorers": "json"}, dry_run=True)
+    [rescored] = evalrail.rescore(summary, path, overrides={"scorers": "json"}, dry_run=True)
 
     assert repr(summary) == f"<Summary {summary.run_id} of suite: m 75.0%, worse 0.0%, gate fail>"
     assert "passed 3 of 4 0 of 4" in " ".join(str(summary).split())
@@ -59,4 +59,18 @@ def test_results_show_their_gist(suite, provider):
     assert summary._repr_mimebundle_() == {"text/plain": str(summary)}
     assert "regressed_cases: c0, c1, c2" in str(comparison)
     assert "(dry run): m 0.0% (was 75.0%)" in repr(rescored)
-    assert "failures: 4" in str(evalrail.load_run().diagnosis()[1])
+    assert "failures: 4" in str(evalrail.load_run(summary).diagnosis()[1])
+    assert evalrail.sql("FROM runs", runs=[evalrail.load_run()]).height == 1
+
+
+def test_a_suite_made_in_python_takes_its_key_from_dotenv_and_warns_if_refused(
+    project, provider, caplog
+):
+    (project / ".env").write_text("OUR_KEY=sk-from-dotenv")
+    provider.fail("m", 401)
+    model = provider.model(api_key_env="OUR_KEY")
+
+    summary = evalrail.run(evalrail.Suite(dataset=[{"input": n} for n in "abcde"], models=model))
+
+    assert provider.requests[0].headers["Authorization"] == "Bearer sk-from-dotenv"
+    assert summary.stopped[0] in caplog.messages
