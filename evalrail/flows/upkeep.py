@@ -12,6 +12,7 @@ from evalrail.analysis.sides import Side
 from evalrail.flows.ending import attended, concluded
 from evalrail.flows.fan_out import THREADS, fan_out
 from evalrail.flows.rescoring import rescore
+from evalrail.report.listing import listed
 from evalrail.schemas.pin import Pin
 from evalrail.stages.drift import Unshared, drift
 from evalrail.stages.job import Job
@@ -84,9 +85,8 @@ def daily_summary(service: ServiceRef, target: int) -> State[Any]:
 
     def work() -> State[Any]:
         store, start = config.opened, datetime.now(UTC) - timedelta(days=1)
-        found = (store.find(run_id) for run_id in store.runs.ids())
-        recent = takewhile(lambda pair: pair[0].started_at >= start, found)
-        runs = [scoring.summary if scoring else run.ungraded() for run, scoring in recent]
+        found = (run.summary for run_id in store.runs.ids() for run in listed(store, [run_id]))
+        runs = list(takewhile(lambda run: run.started_at >= start, found))
         send(config, [config.notify[target]], notice := daily_notice(config, runs))
         return Completed(message=notice.title)
 

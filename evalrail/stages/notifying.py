@@ -74,17 +74,19 @@ def _url(service: Service, target: Target) -> str:
 
 
 def _deliver(service: Service, target: Target, notice: Notice) -> bool:
-    from apprise import Apprise
+    from apprise import Apprise, OverflowMode
 
     try:
+        receivers = Apprise(_url(service, target))
+        for receiver in receivers:
+            # By default Apprise sends a text whole, and a chat refuses one that is past its limit.
+            if receiver.overflow_mode == OverflowMode.UPSTREAM:
+                receiver.overflow_mode = OverflowMode.SPLIT
+        kind = "success" if notice.good else "failure"
+        # The format makes Apprise escape the text for receivers that read Markdown or HTML.
         return bool(
-            Apprise(_url(service, target)).notify(
-                notice.body,
-                _inert(notice.title),
-                "success" if notice.good else "failure",
-                # This makes Apprise escape the text for receivers that read Markdown or HTML.
-                body_format="text",
-                timeout=PATIENCE,
+            receivers.notify(
+                notice.body, _inert(notice.title), kind, body_format="text", timeout=PATIENCE
             )
         )
     except Exception:
