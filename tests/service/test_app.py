@@ -8,16 +8,16 @@ import pytest
 from fastapi.testclient import TestClient
 from prefect.client.orchestration import get_client
 from prefect.settings import temporary_settings
-from prefect.states import Crashed, Failed, Running
+from prefect.states import Cancelling, Crashed, Failed, Running
 from prometheus_client.parser import text_string_to_metric_families
 
-import evalrail
 from evalrail.flows.deployments import deploy
 from evalrail.flows.queue import IMPATIENT, flow_runs
 from evalrail.flows.recovery import Recovery
 from evalrail.service.app import create_app
 from evalrail.suite.service import Service
 from tests import servers
+from tests.history import nights
 from tests.service.site import BEARER, SOURCES, TOKEN, event
 
 
@@ -84,6 +84,20 @@ def test_bad_events_get_their_status_and_start_nothing(start):
     assert "does not match acme/*" in app.http.post(**event("github", "b/c")).json()["reason"]
 
 
+def test_each_senders_release_is_queued_once_even_as_many_copies(start):
+    app = start()
+
+    with ThreadPoolExecutor(20) as threads:
+        copies = [event(source, f"acme/{source}") for source in SOURCES * 5]
+        answers = list(threads.map(lambda copy: app.http.post(**copy), copies))
+
+    assert sorted(answer.status_code for answer in answers) == [200] * 16 + [202] * 4
+    queued = {run.name: run.parameters["release"]["name"] for run in app.queued()}
+    assert [queued[answer.json()["run_ids"][0]] for answer in answers] == [
+        f"acme/{source}" for source in SOURCES * 5
+    ]
+
+
 def test_a_flood_of_releases_stops_at_the_cap(start):
     app = start(max_queued=3)
 
@@ -136,6 +150,16 @@ def test_a_run_that_a_shutdown_cut_off_is_queued_again_without_an_alert(site, st
     Recovery(app.prefect, app.service, app.ids).requeue_interrupted()
 
     assert (app.queued()[0].state_type.value, site.told()) == ("SCHEDULED", [])
+
+
+def test_a_cancellation_that_no_runner_saw_is_finished_at_the_next_start(start):
+    app = start()
+    [run_id] = app.http.post(**event("github")).json()["run_ids"]
+    app.prefect.set_flow_run_state(app.queued()[0].id, Cancelling(), force=True)
+
+    Recovery(app.prefect, app.service, app.ids).mark_dead()
+
+    assert app.get(f"/api/runs/{run_id}").json()["state"] == "cancelled"
 
 
 def test_a_request_can_name_only_what_the_config_holds(start):
@@ -197,12 +221,13 @@ def test_a_browser_signs_in_and_can_then_read_but_not_start_runs(start):
     assert by_link.headers["Location"] == "/"
 
 
-def test_runs_are_listed_compared_and_reflected_in_health_and_metrics(site, start):
-    app, store = start(), site.folder / "store"
+def test_runs_are_listed_compared_and_reflected_in_health_and_metrics(site, start, monkeypatch):
+    monkeypatch.setenv("EVALRAIL_STORE", str(site.folder / "store"))
+    app = start()
     assert app.http.get("/health").json()["models"] == {"qa": {"m": "unknown"}}
-    first = evalrail.run(site.folder / "qa", store=store)
+    first = nights.run(site.folder / "qa")
     site.provider.on("m", lambda asked: "no" if asked.text.startswith(("3:", "4:")) else None)
-    second = evalrail.run(site.folder / "qa", store=store)
+    second = nights.run(site.folder / "qa")
     assert app.post("/api/runs", suite="qa").status_code == 202
 
     assert [run["run_id"] for run in app.get("/api/runs").json()] == [second.run_id, first.run_id]
@@ -216,9 +241,22 @@ def test_runs_are_listed_compared_and_reflected_in_health_and_metrics(site, star
     assert (sample.labels, sample.value) == ({"suite": "qa", "model": "m"}, 0.9)
 
     site.provider.fail("m", 401)
-    evalrail.run(site.folder / "qa", store=store)
+    nights.run(site.folder / "qa")
     health = app.http.get("/health").json()
     assert (health["status"], health["models"]) == ("degraded", {"qa": {"m": "down"}})
+
+
+def test_a_run_has_its_state_under_each_of_its_names(site, start, monkeypatch):
+    monkeypatch.setenv("EVALRAIL_STORE", str(site.folder / "store"))
+    app, run = start(), nights.run(site.folder / "qa")
+    app.prefect.create_flow_run_from_deployment(app.ids[0], name=run.run_id, state=Running())
+    names = [run.run_id, run.run_id[:5], "qa/latest", f"latest@{run.scoring_id}"]
+
+    assert [app.get(f"/api/runs/{name}").json()["state"] for name in names] == ["running"] * 4
+
+    queued = app.post("/api/rescorings", suite="qa", since="2020-01-01")
+    assert app.get(queued.headers["Location"]).json()["state"] == "queued"
+    assert [each.parameters.get("runs") for each in app.queued()].count([run.run_id]) == 1
 
 
 def test_with_prefect_down_nothing_is_accepted(start):

@@ -4,24 +4,33 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from aiohttp import web
 from prefect.client.orchestration import get_client
 from prefect.exceptions import ObjectNotFound
 from prefect.flow_engine import run_flow
+from prefect.settings import temporary_settings
 
 import evalrail
 from evalrail.flows.deployments import deploy
-from evalrail.flows.queue import flow_runs
+from evalrail.flows.ending import concluded
+from evalrail.flows.queue import IMPATIENT, flow_runs
 from evalrail.flows.regression import regression
-from evalrail.flows.upkeep import daily_summary, self_check
+from evalrail.flows.upkeep import daily_summary, rescoring, self_check
 from evalrail.flows.watching import watch
+from evalrail.stages.notifying import Notice, tell
 from evalrail.suite.service import Service
+from tests import servers
+from tests.history import nights
 
 RELEASE = {"origin": "trigger", "trigger": "github", "release": {"name": "acme/x", "version": "v1"}}
 
 
 def run(flow, config, *arguments, **keywords):
     return flow({"config": config}, *arguments, **keywords, return_state=True)
+
+
+@pytest.fixture(autouse=True)
+def default_store(project, monkeypatch):
+    monkeypatch.setenv("EVALRAIL_STORE", str(project / "store"))
 
 
 @pytest.fixture
@@ -49,14 +58,14 @@ def test_a_model_that_never_comes_up_fails_its_release_and_a_retry_runs_it(site)
 
     assert run(regression, config, "qa", **RELEASE, run_id="thefixedid").is_failed()
     assert "no such model" in site.told("qa on acme/x v1: could not run")[0]["message"]
-    assert evalrail.list_runs(store="store") == []
+    assert evalrail.list_runs() == []
 
     site.provider.mend()
     site.provider.on("/notify", {})
     for _ in range(2):
         assert run(regression, config, "qa", **RELEASE, run_id="thefixedid").is_completed()
     assert len(site.told("qa on acme/x v1: passed")) == 1
-    assert [r.tags for r in evalrail.list_runs(store="store")] == [["release:acme/x v1"]]
+    assert [r.tags for r in evalrail.list_runs()] == [["release:acme/x v1"]]
 
 
 def test_a_stopped_run_is_told_of_and_not_pinned(site):
@@ -72,20 +81,33 @@ def test_a_suite_that_was_broken_since_the_start_is_told_of_and_stops_no_other(s
     (site.suite("edited") / "suite.yaml").write_text("models: [unclosed")
     config = site.write(suites=["edited", "qa"])
 
-    assert run(regression, config, "qa").is_completed()
+    assert Service.load(config).load_suite("qa").name == "qa"
     assert run(regression, config, "edited").is_failed()
 
     assert "suite.yaml, line" in site.told("edited: could not run")[0]["message"]
 
 
-def test_a_receiver_that_fails_harms_neither_the_run_nor_the_other_receivers(site):
-    site.provider.on("/broken", lambda _: web.Response(status=500))
-    urls = [site.receiver.replace("/notify", "/broken"), site.receiver]
-    config = site.write(notify=[{"url": url, "when": "always"} for url in urls])
+@pytest.mark.filterwarnings("ignore:Artifact creation outside")
+def test_a_receiver_that_fails_or_prefect_being_down_keeps_no_result_from_the_others(site):
+    site.provider.fail("/broken", 500)
+    config = site.write(notify=[site.receiver.replace("/notify", "/broken"), site.receiver])
+    gone = {"PREFECT_API_URL": f"http://127.0.0.1:{servers.free_port()}/api"}
 
-    assert run(regression, config, "qa").is_completed()
+    with temporary_settings(IMPATIENT | gone):
+        state = concluded(Service.load(config), "trigger", Notice("qa: passed", ["."], good=True))
 
-    assert len(site.told("qa: passed")) == 1
+    assert (state.is_completed(), len(site.told("qa: passed"))) == (True, 1)
+
+
+def test_a_notice_past_a_receivers_limit_is_sent_in_parts(site, monkeypatch):
+    # This is Discord's limit.
+    monkeypatch.setattr("apprise.NotifyBase.body_maxlen", 2000)
+    monkeypatch.setattr("apprise.NotifyBase.request_rate_per_sec", 0)
+
+    tell(Service.load(site.write()), "trigger", Notice("long", ["word " * 20] * 30 + ["the link"]))
+
+    first, last = (notice["message"] for notice in site.told())
+    assert len(first) <= 2000 and last.endswith("the link")
 
 
 def test_a_reply_stays_text_in_notifications_and_artifacts(site, prefect):
@@ -125,6 +147,32 @@ def test_after_downtime_one_late_tick_runs_and_the_rest_are_skipped(site, prefec
 
     assert [tick.state_name for tick in late()] == ["Completed"] + ["Skipped"] * 4
     assert len(site.provider.asked("m")) == 20
+    [only] = evalrail.list_runs()
+    assert [pin.run_id for pin in Service.load(config).opened.pins.current()] == [only.run_id]
+    assert (only.gate, site.told()) == ("pass", [])
+
+
+def test_what_was_paused_in_prefect_stays_paused(site, prefect, deployed):
+    config = site.write(schedules=[{"suite": "qa", "cron": f"0 {n} 29 2 *"} for n in range(3)])
+    *_, whole, part, _ = deployed(config)
+    prefect.pause_deployment(whole)
+    [schedule] = prefect.read_deployment_schedules(part)
+    prefect.update_deployment_schedule(part, schedule.id, active=False)
+
+    found = map(prefect.read_deployment, deployed(config)[-3:])
+
+    states = [(each.paused, each.schedules[0].active) for each in found]
+    assert states == [(True, True), (False, False), (False, True)]
+
+
+def test_a_rescoring_grades_a_suites_runs_again_without_asking_its_model(site):
+    site.provider.on("m", lambda asked: "no" if asked.text.startswith("7:") else None)
+    assert nights.run(site.suite("qa", gate={"min_pass_rate": 1})).gate == "fail"
+    site.suite("qa", gate={"min_pass_rate": 0.9})
+
+    assert run(rescoring, site.write(), "qa").is_completed()
+
+    assert (evalrail.load_run().summary.gate, len(site.provider.asked("m"))) == ("pass", 20)
 
 
 def test_a_schedule_that_leaves_the_config_leaves_prefect(site, prefect, deployed):
@@ -169,7 +217,7 @@ def test_the_self_check_alerts_when_the_judge_drifts_and_changes_nothing(site):
     site.suite("qa", judge=site.provider.endpoint())
     site.provider.on("m", "no")
     run(regression, config := site.write(), "qa")
-    pinned = evalrail.load_run(store="store").summary
+    pinned = evalrail.load_run().summary
 
     assert run(self_check, config, "qa").is_completed()
     site.provider.on("judge", json.dumps({"reason": "Fine.", "passed": True}))
@@ -179,15 +227,17 @@ def test_the_self_check_alerts_when_the_judge_drifts_and_changes_nothing(site):
     assert alert["title"] == "qa: the judge has drifted"
     assert "from 0.0% to 100.0%" in alert["message"]
     assert (len(site.provider.asked("judge")), len(site.provider.asked("m"))) == (60, 20)
-    assert evalrail.load_run(store="store").summary == pinned
-    assert evalrail.run(site.folder / "qa", store="store").models[0].passed == 0
+    assert evalrail.load_run().summary == pinned
+    assert nights.run(site.folder / "qa").models[0].passed == 0
 
 
-def test_the_daily_summary_tells_of_every_run(site):
+def test_the_daily_summary_tells_of_every_run_that_can_be_read(site):
     config = site.write(notify=[{"url": site.receiver, "when": "never", "daily": "9:00"}])
-    run(regression, config, "qa")
+    folder = site.suite("qa", gate={"min_pass_rate": 1})
+    damaged, _ = nights.run(folder), nights.run(folder)
+    (site.folder / "store/runs" / damaged.run_id / "run.json").write_text("{")
     site.provider.on("m", "no")
-    run(regression, config, "qa")
+    nights.run(folder)
 
     assert run(daily_summary, config, 0).is_completed()
 

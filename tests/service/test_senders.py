@@ -1,7 +1,13 @@
 import base64
+import json
+import re
+from contextlib import suppress
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
+from evalrail.errors import InputError
 from evalrail.service.hooks import releases_in
 from evalrail.service.senders import GitHub, Standard, sender_of, signed_sample
 from evalrail.suite.service import Service
@@ -91,3 +97,38 @@ def test_mlflow_can_be_held_to_one_alias(site):
 )
 def test_an_event_that_is_no_release_says_why(site, source, body, headers, reason):
     assert reason in read(site, source, body, headers, match="*")
+
+
+ANYTHING = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=3,
+)
+
+
+def marred(value):
+    """A value with any of its parts replaced by anything."""
+    if isinstance(value, dict):
+        kept = st.fixed_dictionaries({key: marred(item) for key, item in value.items()})
+    else:
+        kept = st.lists(marred(value[0])) if isinstance(value, list) else st.just(value)
+    return st.sampled_from([kept] * 5 + [ANYTHING]).flatmap(lambda chosen: chosen)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_marred_event_is_refused_or_gives_only_plain_names(site, source):
+    service = Service.load(site.write(triggers=[site.trigger(source, match="*")]))
+    sender = sender_of(service, trigger := service.triggers[0])
+
+    @settings(
+        derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck)
+    )
+    @given(marred(json.loads(event(source)["content"])))
+    def check(body):
+        with suppress(InputError):
+            raw = json.dumps(body).encode()
+            found = releases_in(sender, trigger, {"x-github-event": "release"}, raw)
+            for release in [] if isinstance(found, str) else found:
+                assert re.fullmatch(r"[\w/.:+@-]+ [\w/.:+@-]+", str(release), re.ASCII)
+
+    check()

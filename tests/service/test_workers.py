@@ -1,20 +1,22 @@
 """The files in deployments/, with a real process worker."""
 
+import asyncio
 import secrets
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.flows import load_flow_from_entrypoint
 from prefect.workers.process import ProcessWorker
 
 import evalrail
 from evalrail.flows.deployments import deploy
 from evalrail.service.app import create_app
 from evalrail.suite.service import Service
+from tests.history import nights
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,7 +27,6 @@ def pool(project, provider, monkeypatch):
         shutil.copytree(ROOT / folder, project / folder)
     name = f"test-{secrets.token_hex(4)}"
     provider.on("/notify", {})
-    monkeypatch.setenv("EVALRAIL_PROJECT", str(project))
     monkeypatch.setenv("EVALRAIL_WORK_POOL", name)
     monkeypatch.setenv("RELEASE_SECRET", "any-text")
     monkeypatch.setenv("NOTIFY_URL", f"json://127.0.0.1:{provider.port}/notify")
@@ -41,29 +42,32 @@ def pool(project, provider, monkeypatch):
         client.delete_work_pool(name)
 
 
-def prefect(*arguments):
-    command = [sys.executable, "-m", "prefect", *arguments]
-    ended = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    assert ended.returncode == 0, ended.stdout + ended.stderr
-
-
-def test_a_worker_runs_the_deployments_of_prefect_yaml_and_of_the_example_service(pool):
+def test_a_worker_runs_the_example_services_deployment(pool):
     service = Service.load(Path("deployments/service.yaml"))
     create_app(service, "token")
-    runs, *_ = deploy(service)
-    prefect("deploy", "--prefect-file", "deployments/prefect.yaml", "-n", "nightly", "--pool", pool)
+    # This spares the worker's process the validation.
+    nights.run(Path("datasets/support"))
+    asked = {"suite": "support-qa", "origin": "command", "tags": ["worked"]}
     with get_client(sync_client=True) as client:
-        asked = {"suite": "support-qa", "origin": "command"}
-        started = [
-            client.create_flow_run_from_deployment(runs, parameters=asked),
-            client.create_flow_run_from_deployment(
-                client.read_deployment_by_name("regression/nightly").id
-            ),
-        ]
+        started = client.create_flow_run_from_deployment(deploy(service)[0], parameters=asked)
 
-        prefect("worker", "start", "--pool", pool, "--run-once")
+        asyncio.run(ProcessWorker(pool).start(run_once=True))
 
-        assert [client.read_flow_run(run.id).state_name for run in started] == ["Completed"] * 2
+        assert client.read_flow_run(started.id).state_name == "Completed"
     # The example has twelve cases, of which two are wrong on purpose.
-    found = {run.origin: run.models[0].passed for run in evalrail.list_runs()}
-    assert found == {"command": 10, "schedule": 10}
+    run = evalrail.load_run().summary
+    assert (run.tags, run.models[0].passed) == (["worked"], 10)
+
+
+def test_prefect_yaml_names_flows_that_take_its_parameters(pool):
+    found = yaml.safe_load(Path("deployments/prefect.yaml").read_text())["deployments"]
+
+    states = [
+        load_flow_from_entrypoint(each["entrypoint"])(**each["parameters"], return_state=True)
+        for each in found
+    ]
+
+    assert [state.name for state in states] == ["Completed"] * 2
+    assert [(run.origin, run.models[0].passed) for run in evalrail.list_runs()] == [
+        ("schedule", 10)
+    ]
