@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from evalrail.analysis.conditions import findings, worst
 from evalrail.analysis.evidence import Baseline, Baselines, gather
+from evalrail.analysis.gate import Gate
 from evalrail.analysis.labelled import with_labels
 from evalrail.analysis.rates import with_clusters
 from evalrail.analysis.robustness import Variants, with_variants
@@ -13,7 +14,7 @@ from evalrail.analysis.summary import summarise
 from evalrail.schemas.keys import digest
 from evalrail.schemas.run import CaseSet, Manifest, Scoring
 from evalrail.schemas.summary import ModelSummary, Purpose, Summary
-from evalrail.stages.baselines import baselines_for, grading_key
+from evalrail.stages.baselines import baselines_for, gate_of, grading_key
 from evalrail.stages.costs import costs_of
 from evalrail.stages.job import Job
 from evalrail.stages.work import Work
@@ -47,13 +48,12 @@ def aggregate(
     baselines = {name: baselines_for(job, sides, name) for name in sides}
     chosen = [found for of_model in baselines.values() for found in of_model]
     against = [(b.side.graded, b.regraded) if isinstance(b, Baseline) else b for b in chosen]
-    scoring_id = digest(VERSION, files | variant_files, job.suite.gate, job.suite.report, against)[
-        :10
-    ]
+    gate = gate_of(job, run)
+    scoring_id = digest(VERSION, files | variant_files, gate, job.suite.report, against)[:10]
     cached = (scoring := scorings.find(run.run_id, scoring_id)) is not None
     if scoring is None:
         varied = sides_of(job, run, shards, varied=True)
-        models = _models(job, sides, varied, baselines)
+        models = _models(job, gate, sides, varied, baselines)
         costs = costs_of(job, run, [*sides.values(), *varied.values()])
         scoring = Scoring(
             scoring_id=scoring_id,
@@ -74,9 +74,13 @@ def aggregate(
 
 
 def _models(
-    job: Job, sides: dict[str, Side], varied: dict[str, Side], baselines: dict[str, Baselines]
+    job: Job,
+    gate: Gate,
+    sides: dict[str, Side],
+    varied: dict[str, Side],
+    baselines: dict[str, Baselines],
 ) -> list[ModelSummary]:
-    gate, evidence = job.suite.gate, []
+    evidence = []
     for name, side in sides.items():
         scores = with_clusters(side.scores, side.metadata)
         model = summarise(name, scores, side.run.repeats)

@@ -6,10 +6,12 @@ import polars as pl
 
 from evalrail.analysis.baselines import Choice, baseline_of
 from evalrail.analysis.evidence import Baseline, Baselines
+from evalrail.analysis.gate import Gate
 from evalrail.analysis.sides import Side
 from evalrail.errors import DamagedError, NotFoundError
 from evalrail.schemas.case import ASKED
 from evalrail.schemas.keys import digest
+from evalrail.schemas.run import Manifest
 from evalrail.schemas.tables import CASES
 from evalrail.stages.corrections import merge
 from evalrail.stages.escalate import escalate, judge_key
@@ -23,9 +25,17 @@ def grading_key(job: Job) -> str:
     return digest(job.suite.rules_key(), job.suite.allow_truncated, judge_key(job))
 
 
+def gate_of(job: Job, run: Manifest) -> Gate:
+    """The service gives its runs a baseline, which a suite that names none must not take away."""
+    if job.suite.gate.baseline or run.origin not in ("schedule", "trigger"):
+        return job.suite.gate
+    given = run.settings.get("gate", {}).get("baseline")
+    return job.suite.gate.model_copy(update={"baseline": given})
+
+
 def baselines_for(job: Job, sides: dict[str, Side], model: str) -> Baselines:
     """Return what the gate compares one of a run's models with."""
-    if not (name := job.suite.gate.against):
+    if not (name := gate_of(job, sides[model].run).against):
         return Baselines()
     pinned = _find(job, sides, model, "pinned") if name == "previous" else None
     found = _find(job, sides, model, name)
