@@ -13,6 +13,8 @@ def validator(schema: str) -> Any:
     from referencing import Registry
 
     read = json.loads(schema)
+    if isinstance(read, dict) and not isinstance(read.get("$schema", ""), str):
+        raise ValueError("schema.$schema: this should be a draft's address. Mend the schema.")
     kind = validator_for(read)
     try:
         kind.check_schema(read)

@@ -227,6 +227,7 @@ def test_grading_loads_without_the_models_variables(tmp_path):
         ("- a list", "a suite is a mapping"),
         (LEAST + "prompt: {user_file: ~sk.txt}", "~sk.txt: there is no such file"),
         (LEAST + 'extends: "a\\0.yaml"', "a path cannot hold a NUL"),
+        (LEAST + "tools: {name: t, parameters: {$schema: []}}", "a draft's address"),
         (LEAST + "params: {a: !!binary /w==}", "Remove the tag."),
         (LEAST + "judge: '${A:-${B}}'", "judge: a default cannot hold a variable."),
         (
