@@ -26,7 +26,8 @@ def call(url: str, method: str, path: str, **request: Any) -> dict[str, Any]:
         ) from None
     except httpx.HTTPError as error:
         raise OrchestrationError(
-            f"The service at {shown} cannot be reached ({type(error).__name__})."
+            f"The service at {shown} cannot be reached ({type(error).__name__}). "
+            "Start it, or give its address with --url or --remote."
         ) from None
     try:
         said = dict(answer.json())

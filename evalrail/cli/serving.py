@@ -46,18 +46,21 @@ def trigger(
     from evalrail.suite.triggers import Release
 
     service = Service.load(config, url=f"http://127.0.0.1:{PORT}")
+    service = service.model_copy(update={"url": url or service.url})
     try:
         release = Release(name=name, version=version)
     except ValidationError as error:
         raise InputError("\n".join(explain(error))) from None
     headers, body = signed_sample(sender_of(service, service.trigger(trigger)), release)
-    said = call(url or str(service.url), "POST", f"/hooks/{trigger}", headers=headers, content=body)
+    said = call(str(service.url), "POST", f"/hooks/{trigger}", headers=headers, content=body)
+    if not said["run_ids"]:
+        raise InputError(f"Nothing was started. {said['reason']}")
     if as_json:
         print_json(said)
         return
-    say(said["reason"] or "Queued.")
+    say(f"Nothing was started. {said['reason']}" if said["reason"] else f"{release} is queued.")
     for run_id in said["run_ids"]:
-        say(service.model_copy(update={"url": url or service.url}).link(run_id))
+        say(service.link(run_id))
 
 
 def run_remotely(

@@ -32,7 +32,7 @@ async def hook(name: str, request: Request, response: Response, here: Here) -> D
     new = await here.queue.submit(RUNS, orders)
     here.events[name, "queued" if new else "repeated"] += 1
     response.status_code = 202 if new else 200
-    repeated = "This release was queued before. POST /api/runs/ID/retry retries a failed run."
+    repeated = f"It was queued before. If it failed: POST /api/runs/{orders[0].name}/retry"
     return Delivery(run_ids=[order.name for order in orders], reason=None if new else repeated)
 
 
@@ -49,8 +49,9 @@ def releases_in(
             raise TypeError
         if isinstance(announced := sender.read(headers, event), str):
             return announced
-        if any(each.version is None for each in announced):
-            raise KeyError("version")
+        # As a JSON number, the version 1.10 has already become 1.1.
+        if any(type(each.version) not in (str, int) for each in announced):
+            raise InputError("The release's version should be text or a whole number.")
         matching = [Release(**each._asdict()) for each in announced if trigger.matches(each.name)]
     except ValidationError as error:
         raise InputError(f"The release's {explain(error)[0]}") from None

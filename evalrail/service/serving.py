@@ -31,7 +31,8 @@ def serve(
         if not (token.isascii() and token.isprintable()):
             raise InputError(f"{TOKEN} has a character that no header can carry. Choose another.")
         app = create_app(service, token)
-        scheduled = sum(bool(each.schedules) for each in deployments(service))
+        # This refuses a wrong cron expression before any process is started.
+        list(deployments(service))
         _warm()
         with (behind := Host(service)).running():
             listening.listen()
@@ -41,8 +42,8 @@ def serve(
             for trigger in service.triggers:
                 if trigger.source != "watch":
                     say(f"Webhook:  {address}/hooks/{trigger.name} ({trigger.source})")
-            if scheduled:
-                say(f"Schedules: {scheduled}")
+            for each in service.schedules:
+                say(f'Schedule: {each.suite} at "{each.cron}" ({each.timezone})')
             if not service.variable(TOKEN):
                 say(f"Sign in:  {address}/sign-in?token={token} ({TOKEN} sets a lasting token)")
             # An access log would hold the token of every sign-in link.

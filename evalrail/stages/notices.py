@@ -1,5 +1,6 @@
 """What the service says about runs, in notifications and in Prefect's artifacts."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 import polars as pl
@@ -31,7 +32,9 @@ def result_notice(service: Service, summary: Summary, subject: str) -> Notice:
     """The verdict, each model's change and worst cases, and a link."""
     lines = [*filter(None, [summary.gate_reason]), *summary.stopped]
     for model in summary.models:
-        lines += ["", _figures(model), *_worst(service.opened, summary, model)]
+        lines += ["", _figures(summary, model, lines), *_worst(service.opened, summary, model)]
+    if any("`evalrail " in line for line in lines):
+        lines += ["", f"Add to commands: --store {shlex.quote(service.opened.location)}"]
     return Notice(
         f"{subject}: {result_word(summary)}",
         [*lines, "", service.link(summary.run_id)],
@@ -45,20 +48,22 @@ def daily_notice(service: Service, runs: Sequence[Summary]) -> Notice:
     lines = []
     for run in sorted(runs, key=lambda run: not run.exit_code)[:LISTED_RUNS]:
         lines += [f"{run.suite} at {run.started_at:%H:%M} UTC: {result_word(run)}"]
-        lines += [*map(_figures, run.models), service.link(run.run_id), ""]
+        lines += [*(_figures(run, model) for model in run.models), service.link(run.run_id), ""]
     if len(runs) > LISTED_RUNS:
         lines.append(f"... and {len(runs) - LISTED_RUNS:,} more.")
     title = f"evalrail: {counted(len(runs), 'run')} in the last day, {len(bad):,} did not pass"
     return Notice(title, lines or ["Nothing ran."], good=not bad)
 
 
-def _figures(model: ModelSummary) -> str:
+def _figures(run: Summary, model: ModelSummary, said: Sequence[str] = ()) -> str:
     if not model.graded:
         return f"{model.name} has no pass rate."
     found = f"{model.name} passed {model.passed:,} of {model.graded:,}"
     if unresolved := model.outcomes.unresolved:
         found += f", with {unresolved:,} unresolved"
-    if (change := model.baseline) and change.paired:
+    if (change := model.baseline) and change.run_id == run.run_id:
+        found += ". This run is pinned, and later ones are compared with it"
+    elif change and change.paired and f"{model.name} {moved(change)}" not in "".join(said):
         found += f". Against run {change.run_id} it {moved(change)} ({flips(change)})"
     return f"{found}."
 

@@ -71,7 +71,7 @@ class Target(Settings):
 
 
 class Service(Settings):
-    """What to serve. Loading it leaves no `.env` in the environment for children to inherit."""
+    """What to serve. Loading it leaves only the `AWS_*` of its `.env` for children to inherit."""
 
     name: Label | None = None
     """Leads its deployments' names in Prefect. Default: from the config's path and the store."""
@@ -115,6 +115,8 @@ class Service(Settings):
             raise InputError("\n".join(f"{place}: {line}" for line in problems)) from None
         finally:
             use_dotenv(None)
+        # Every flow needs the store's address and keys, and boto3 looks only here.
+        os.environ.update({k: v for k, v in service._environment.items() if k.startswith("AWS_")})
         service._file = path.absolute() if path else None
         return service
 

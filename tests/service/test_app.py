@@ -77,6 +77,7 @@ def test_bad_events_get_their_status_and_start_nothing(start):
         names = ["acme/../x", "acme/a b", "acme/${HOME}", "acme/{{ x }}", "acme/x\n", "acme/" * 99]
         expected += [(400, event(source, name)) for name in names]
     expected += [(401, event(s) | {"content": b"{}"}) for s in SOURCES if s != "huggingface"]
+    expected += [(400, event("standard", version=version)) for version in (1.10, True)]
     expected += [(404, event("github") | {"url": "/hooks/unknown"})]
 
     assert [app.http.post(**sent).status_code for _, sent in expected] == [s for s, _ in expected]

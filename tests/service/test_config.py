@@ -81,6 +81,17 @@ def test_checking_leaves_no_dotenv_for_other_processes_to_inherit(site):
     assert not {"ONLY_KEYED", "BY_CODE", "HOOK_SECRET"} & os.environ.keys()
 
 
+def test_the_stores_keys_can_be_in_the_dotenv_beside_the_config(site, s3_bucket, monkeypatch):
+    names = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+    (site.folder / ".env").write_text("".join(f"{name}={os.environ[name]}\n" for name in names))
+    for name in names:
+        monkeypatch.delenv(name)
+
+    create_app(service := Service.load(site.write(store=s3_bucket)), "token")
+
+    assert service.opened.objects.get("evalrail.json")
+
+
 def test_a_release_fills_only_the_name_and_revision_and_keeps_variables_unexpanded(site):
     (site.folder / "qa" / ".env").write_text(f"VLLM={site.provider.url}\n")
     model = {"model": "hosted_vllm/{{ name }}", "api_base": "${VLLM}"}

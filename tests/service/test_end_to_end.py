@@ -76,7 +76,7 @@ def ticked(site, served):
 
     site.provider.on("nightly", worse)
     with served.prefect() as prefect:
-        # Prefect's scheduler is at work if it has planned the next tick. Last year's is then made due.
+        # Prefect's scheduler plans the next tick by itself. Last year's is then made due.
         [planned, *_] = servers.wait_until(lambda: time.sleep(0.3) or flow_runs(prefect))
         days = {"start_time": str(NOW - timedelta(365)), "end_time": str(NOW)}
         prefect.post(f"/deployments/{planned['deployment_id']}/schedule", json=days)
@@ -186,5 +186,6 @@ def test_a_release_waits_for_its_model_and_survives_a_killed_service(site, serve
     # Two trials, the 20 cases, and once more the request that was in flight.
     assert len(provider.asked("acme/small-v1")) == 23
     assert len(site.told("acme/small v1: passed")) == 1
+    assert cli("trigger", site.config, "github", "acne/small", "v1", "--url", served.url).code == 2
     again = served.http.post(**event("github"))
     assert (again.status_code, again.json()["run_ids"]) == (200, [run["run_id"]])

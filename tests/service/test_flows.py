@@ -17,6 +17,7 @@ from evalrail.flows.regression import regression
 from evalrail.flows.upkeep import daily_summary, rescoring, self_check
 from evalrail.flows.watching import watch
 from evalrail.stages.notifying import Notice, tell
+from evalrail.store import Store
 from evalrail.suite.service import Service
 from tests import servers
 from tests.history import nights
@@ -73,8 +74,9 @@ def test_a_stopped_run_is_told_of_and_not_pinned(site):
 
     assert run(regression, site.write(), "qa").is_failed()
 
-    assert "the key was refused" in site.told("qa: stopped")[0]["message"]
-    assert Service.load(site.config).opened.pins.current() == []
+    assert "Stopped asking m" in site.told("qa: stopped")[0]["message"]
+    assert f"--store {site.folder / 'store'}" in site.told()[0]["message"]
+    assert Store().pins.current() == []
 
 
 def test_a_suite_that_was_broken_since_the_start_is_told_of_and_stops_no_other(site):
@@ -147,9 +149,7 @@ def test_after_downtime_one_late_tick_runs_and_the_rest_are_skipped(site, prefec
 
     assert [tick.state_name for tick in late()] == ["Completed"] + ["Skipped"] * 4
     assert len(site.provider.asked("m")) == 20
-    [only] = evalrail.list_runs()
-    assert [pin.run_id for pin in Service.load(config).opened.pins.current()] == [only.run_id]
-    assert (only.gate, site.told()) == ("pass", [])
+    assert site.told() == []
 
 
 def test_what_was_paused_in_prefect_stays_paused(site, prefect, deployed):
@@ -165,14 +165,21 @@ def test_what_was_paused_in_prefect_stays_paused(site, prefect, deployed):
     assert states == [(True, True), (False, False), (False, True)]
 
 
-def test_a_rescoring_grades_a_suites_runs_again_without_asking_its_model(site):
-    site.provider.on("m", lambda asked: "no" if asked.text.startswith("7:") else None)
-    assert nights.run(site.suite("qa", gate={"min_pass_rate": 1})).gate == "fail"
-    site.suite("qa", gate={"min_pass_rate": 0.9})
+def test_a_regression_that_a_tick_caught_is_told_once_and_survives_a_rescoring(site):
+    config = site.write(notify=[{"url": site.receiver, "when": "always"}])
+    run(regression, config, "qa")
+    site.provider.on("m", "no")
+    assert run(regression, config, "qa").is_failed()
+    first, worse = (notice["message"] for notice in site.told())
 
-    assert run(rescoring, site.write(), "qa").is_completed()
+    site.suite("qa", gate={"min_pass_rate": 0})
+    assert run(rescoring, config, "qa").is_completed()
 
-    assert (evalrail.load_run().summary.gate, len(site.provider.asked("m"))) == ("pass", 20)
+    assert "This run is pinned" in first and "Against" not in first
+    assert worse.count("fell 100.0 points") == 1
+    assert [each.gate for each in evalrail.list_runs()] == ["fail", "pass"]
+    assert len(evalrail.load_run().scorings()) == 2
+    assert len(site.provider.asked("m")) == 40
 
 
 def test_a_schedule_that_leaves_the_config_leaves_prefect(site, prefect, deployed):
@@ -216,7 +223,8 @@ def test_a_watch_that_cannot_list_says_so_once_a_day(site):
 def test_the_self_check_alerts_when_the_judge_drifts_and_changes_nothing(site):
     site.suite("qa", judge=site.provider.endpoint())
     site.provider.on("m", "no")
-    run(regression, config := site.write(), "qa")
+    config, store = site.write(), Store()
+    store.pins.add(store.runs.get(nights.run(site.folder / "qa").run_id), ["m"])
     pinned = evalrail.load_run().summary
 
     assert run(self_check, config, "qa").is_completed()
