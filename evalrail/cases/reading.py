@@ -16,7 +16,7 @@ from evalrail.cases.sources import Part, file_parts
 from evalrail.cases.values import unpacked
 from evalrail.errors import InputError, StoreError
 from evalrail.files import limits
-from evalrail.files.problems import place, refuse
+from evalrail.files.problems import counted, place, quoted, refuse
 from evalrail.files.source import Row, loosely
 from evalrail.files.text import open_file
 from evalrail.schemas.keys import digests
@@ -49,7 +49,7 @@ def read_cases(
         frame = filtered(frame, dataset.where, f"{name}: dataset.where")
     if len(frame) and dataset.sample:
         frame = sampled(frame, dataset.sample)
-    return Cases(name, frame)
+    return Cases(name, frame, [] if "expected" in dataset.fields else _unsplit(frame))
 
 
 def likely_names(dataset: Dataset, templated: Collection[str] = ()) -> list[str]:
@@ -135,6 +135,24 @@ def _with_ids(frame: pl.DataFrame) -> pl.DataFrame:
     numbers = hashes.str.to_integer(base=16)
     occurrence = numbers.rank("ordinal") - numbers.rank("min") + 1
     return frame.with_columns(pl.col("id").fill_null(hashes + "-" + occurrence.cast(pl.String)))
+
+
+def _unsplit(frame: pl.DataFrame) -> list[str]:
+    """Warn of short cells such as "CO2; carbon dioxide", which would fail either answer alone."""
+    cell = pl.col("expected").list.first()
+    in_table = pl.col("source").str.contains(r"(?i)\.([ct]sv|xlsx)(\.gz)?$")
+    found = frame.select("source", "line", cell).filter(
+        in_table, pl.col("expected").str.len_chars() < 80
+    )
+    found = found.with_columns(gap=pl.col("expected").str.extract(r"\pL\d*(; |；| / | \| )\pL"))
+    if (found := found.drop_nulls("gap")).is_empty():
+        return []
+    source, line, answer, gap = found.row(0)
+    return [
+        f"{place(source, line)}: {quoted(answer)} is read as one answer "
+        f"({counted(found.height, 'such cell')} in all). If either part will do, give "
+        f"`dataset.fields.expected` its `column` and `split: {quoted(gap)}`."
+    ]
 
 
 def _refuse_long_values(frame: pl.DataFrame) -> None:

@@ -20,6 +20,9 @@ from evalrail.files.problems import listed, place, quoted
 from evalrail.files.source import Rows, Source
 from evalrail.schemas.settings import as_text
 
+# A date with its month's whole name, in English, is text that someone typed.
+_SPELLED_OUT = re.compile(r"(?:\[\$-[48]09\])?((?:dd? mmmm|mmmm(?: dd?)?),? yyyy)(?:;@)?")
+
 
 def workbook_rows(data: IO[bytes], source: Source) -> Rows:
     # It warns of styles and extensions that it would drop on saving, which never happens here.
@@ -96,6 +99,9 @@ def _text(cell: Any) -> str:
         return unescape(value).replace("\r\n", "\n")
     if isinstance(value, datetime) and value.time() == time():
         value = value.date()
+        if spelled := _SPELLED_OUT.fullmatch(cell.number_format.replace("\\", "").lower()):
+            parts = {"d": str(value.day), "dd": f"{value:%d}", "mmmm": f"{value:%B}"}
+            return re.sub("[dmy]+", lambda part: parts.get(part[0], f"{value:%Y}"), spelled[1])
     if isinstance(value, time) and not value.second and "s" not in cell.number_format:
         return value.isoformat("minutes")
     if isinstance(value, bool | date | time | timedelta):

@@ -122,6 +122,13 @@ def _turns(cases: pl.DataFrame, without: tuple[str, ...] = ()) -> pl.Series:
 
 def _known(pool: Pool, masker: Masker) -> pl.Series:
     """Return the keys of the dataset's cases, as they are and as they would read in a log."""
-    names = ["input", "messages", "history", "turns", "context", "metadata"]
+    names = [
+        "input",
+        "messages",
+        "history",
+        "turns",
+        "context",
+        *(["metadata"] if pool.prompted else []),
+    ]
     masked = CASES.frame({name: masker.value(pool.cases[name].to_list()) for name in names})
     return pl.concat([pool.keys(pool.cases), pool.keys(masked)])

@@ -45,6 +45,12 @@ class Pool:
         return [name for name in self.names if name not in CASES.polars]
 
     @cached_property
+    def prompted(self) -> list[str]:
+        """The metadata that is part of what a case asks."""
+        used = set(map(loosely, self.templated))
+        return [name for name in self.metadata if loosely(name) in used]
+
+    @cached_property
     def example(self) -> dict[str, Any]:
         """The first value that each name in the metadata has."""
         found: dict[str, Any] = {}
@@ -61,13 +67,12 @@ class Pool:
             for chat in cases.select("history", "messages").iter_rows()
             for spoken in [[t for t in earlier_turns(*chat) if t["role"] not in INSTRUCTING]]
         ]
-        prompted = set(map(loosely, self.templated))
         parts = [
             pl.col("input").str.replace(r"[\s.?!。？！]+$", ""),
             pl.lit(pl.Series(turns, dtype=pl.String)),
             pl.col("turns"),
             pl.col("context").list.join(" "),
-            *(field(name) for name in self.metadata if loosely(name) in prompted),
+            *map(field, self.prompted),
         ]
         joined = pl.concat_str((p.fill_null("").str.strip_chars() for p in parts), separator="\0")
         plain = joined.str.normalize("NFC").str.to_lowercase().str.replace_all(r"\s+", " ")

@@ -9,7 +9,7 @@ from evalrail.schemas.settings import Share, Texts
 from evalrail.scorers.base import Scorer
 from evalrail.scorers.overlap import f_measure, shared_words, words_of
 from evalrail.scorers.patterns import Pattern, checked, found
-from evalrail.scorers.words import fold, has_words, squad
+from evalrail.scorers.words import fold, has_words, spaced, squad
 
 Values = Annotated[Texts, Field(min_length=1)]
 
@@ -142,6 +142,10 @@ class F1(Wording):
 
     type: Literal["f1"] = "f1"
     normalize: Literal["basic", "squad"] = "squad"
+
+    def normalise(self, texts: pl.Series) -> pl.Series:
+        folded = super().normalise(texts)
+        return folded if self.normalize == "squad" else fold(spaced(folded), case_sensitive=True)
 
     def compare(self, pairs: pl.DataFrame) -> pl.Series:
         sides = words_of(pairs)

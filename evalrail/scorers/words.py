@@ -60,11 +60,15 @@ def _composed(texts: pl.Series) -> pl.Series:
     return texts.str.normalize("NFC")
 
 
+def spaced(texts: pl.Series) -> pl.Series:
+    return texts.str.replace_all(f"[{UNSPACED}]", " $0 ")
+
+
 def squad(texts: pl.Series, case_sensitive: bool = False) -> pl.Series:
     """Normalise as SQuAD does, dropping punctuation and articles. Each Han or kana is a word."""
 
     def unicode(some: pl.Series) -> pl.Series:
-        return some.str.replace_all(r"\p{P}+", "").str.replace_all(f"[{UNSPACED}]", " $0 ")
+        return spaced(some.str.replace_all(r"\p{P}+", ""))
 
     # Deleting bytes from the whole column at once is several times faster than a pattern.
     folded = _fold_letters(texts.fill_null(""), case_sensitive)

@@ -40,6 +40,8 @@ def read_book(tmp_path, load):
         (7, "000", "007"),
         (-1200, "#,##0", "-1200"),
         (date(2024, 1, 31), "dd/mm/yyyy", "2024-01-31"),
+        (date(1969, 7, 20), r"[$-409]mmmm\ d\,\ yyyy;@", "July 20, 1969"),
+        (date(1969, 7, 2), "d mmmm yyyy", "2 July 1969"),
         (time(12, 30), "h:mm", "12:30"),
         (False, "General", "false"),
     ],

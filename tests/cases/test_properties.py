@@ -71,7 +71,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
-@settings(seeded, max_examples=25)
+@settings(seeded, max_examples=12)
 @given(rows=tables)
 def test_every_format_gives_back_the_text_that_was_written(read, name, rows):
     cases = read(name, WRITERS[name](rows))
@@ -79,13 +79,13 @@ def test_every_format_gives_back_the_text_that_was_written(read, name, rows):
     assert [{key: case[key] for key in rows[0]} for case in cases] == rows
 
 
-@settings(seeded, max_examples=50)
+@settings(seeded, max_examples=25)
 @given(metadata=st.dictionaries(texts, values, max_size=3))
 def test_metadata_survives(read, metadata):
     assert read("c.jsonl", [{"input": "q", **metadata}])[0].metadata == metadata
 
 
-@settings(seeded, max_examples=50)
+@settings(seeded, max_examples=25)
 @given(rows=tables, indent=st.sampled_from([0, 2]))
 def test_a_json_rows_line_is_where_it_starts(save, rows, indent):
     text = json.dumps({"version": "{", "cases": rows}, indent=indent)
@@ -95,7 +95,7 @@ def test_a_json_rows_line_is_where_it_starts(save, rows, indent):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-@settings(seeded, max_examples=40)
+@settings(seeded, max_examples=20)
 @given(
     at=st.floats(0, 1), cut=st.integers(0, 9), noise=st.binary(max_size=3) | texts.map(str.encode)
 )

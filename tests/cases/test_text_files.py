@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from evalrail.cases import Dataset, read_cases
 from evalrail.errors import InputError
 from evalrail.files import limits
 from evalrail.files.rows import read_rows
@@ -66,6 +67,15 @@ def test_csv_cells_are_kept_as_written(read):
 
     assert [case.id for case in cases] == ["007", "7", "8", "9"]
     assert [case.answers for case in cases] == [["NA"], ["None"], ["[3, 1]"], ["Lyon, France"]]
+
+
+def test_a_cell_that_looks_like_two_answers_is_warned_of_until_the_column_is_named(save):
+    path = save("c.csv", "input,expected\na,1 / 2\nb,CO2; carbon dioxide\nc,USA / United States\n")
+
+    [warning] = read_cases(Dataset(path=path)).warnings
+
+    assert warning.startswith('c.csv, line 3: "CO2; carbon dioxide" is read as one answer (2 such')
+    assert read_cases(Dataset(path=path, fields={"expected": "expected"})).warnings == []
 
 
 def test_json_answers_of_mixed_types_are_kept_as_written(read):

@@ -181,3 +181,4 @@ def test_f1_counts_a_repeated_word_as_often_as_both_sides_have_it(marks, pairs):
 
 def test_f1_counts_chinese_by_character(mark):
     assert mark("f1", "是北京。", "北京")["score"] == 0.8
+    assert mark({"type": "f1", "normalize": "basic"}, "是北京", "北京")["score"] == 0.8
