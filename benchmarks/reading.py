@@ -4,16 +4,19 @@ The bucket is measured too if EVALRAIL_TEST_S3 names an S3 server, such as MinIO
 """
 
 import argparse
-import json
+import os
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import evalrail
 from benchmarks import harness
 from benchmarks.harness import EVALRAIL, median, report, timed
 from evalrail.store import Store
+from tests.history import nights
 from tests.store.stored import copies, s3_requests
 
 HELP_TARGET, TARGET = 0.3, 1.5
+DAY_AGO = datetime.now(UTC) - timedelta(days=1)
 TARGETED = [
     ["runs"],
     ["show", "latest"],
@@ -22,20 +25,19 @@ TARGETED = [
 ]
 QUERIES = {
     "one run's replies": ["SELECT max(length(text)) FROM replies", "--run", "latest"],
-    "every run's pass rate": ["SELECT count(*), avg(pass_rate) FROM models"],
+    "the last day's cost": [f"SELECT sum(cost_usd) FROM models WHERE run_started_at > '{DAY_AGO}'"],
+    "every run's cost": ["SELECT suite, sum(cost_usd) FROM models GROUP BY 1"],
     "every run's scores": ["SELECT outcome, count(*) FROM scores GROUP BY 1"],
 }
 
 
 def fill(folder: Path, store: str, runs: int) -> None:
     """Store two real runs, of a model and of a worse one, and older copies of the first."""
-    with harness.provider() as url, harness.warm() as env:
-        made = []
+    os.environ["EVALRAIL_STORE"] = store
+    with harness.provider() as url:
         for model in ("openai/sum-80", "openai/sum-75"):
-            suite = harness.write_suite(folder, url, {"model": model})
-            ended = timed([*EVALRAIL, "run", suite, "--store", store, "--json"], folder, env)
-            made.append(json.loads(ended.out)["run_id"])
-    copies(Store(store), made[0], runs - 2)
+            nights.run(harness.write_suite(folder, url, {"model": model}))
+    copies(Store(), "latest~1", runs - 2)
 
 
 def measure(folder: Path, store: str, place: str, times: int) -> None:
@@ -54,6 +56,7 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--times", type=int, default=3)
     given = parser.parse_args()
+    os.environ.update(harness.OFFLINE)
     with harness.scratch() as folder:
         seconds = median(timed([*EVALRAIL, "--help"], folder) for _ in range(given.times)).seconds
         report("`--help`", f"{seconds:.2f} s", f"{HELP_TARGET} s", seconds <= HELP_TARGET)

@@ -1,7 +1,8 @@
-"""Reports of a large run, and pages with 1,000 runs stored: python -m benchmarks.reports"""
+"""Reports of large runs, and pages with 1,000 runs stored: python -m benchmarks.reports"""
 
 import argparse
 import os
+import random
 import statistics
 import sys
 import time
@@ -14,11 +15,12 @@ from benchmarks import harness
 from benchmarks.harness import EVALRAIL, median, report, timed
 from evalrail.store import Store
 from tests import servers
-from tests.report.recording import support
+from tests.report.recording import questions, record, support
 from tests.store.stored import copies
 
 SECONDS, MEGABYTES, SHOW, PAGE = 5, 10, 1.5, 0.3
 SUITES, TOKEN = 5, "a-token"
+HAN = range(0x4E00, 0x5A00)
 
 
 def large_run(folder: Path, replies: int, times: int) -> None:
@@ -27,17 +29,41 @@ def large_run(folder: Path, replies: int, times: int) -> None:
     for night in (0, 1):
         support(folder, replies // 2, night, ("large", "small"), broken=bool(night))
 
-    def seconds(*command: str) -> float:
+    def seconds(*command: str, times: int = 1) -> float:
         return median(timed([*EVALRAIL, *command], folder) for _ in range(times)).seconds
 
     for file in ("report.html", "report.md", "report.xml"):
-        took, size = seconds("report", "-o", file), (folder / file).stat().st_size / 1e6
+        took = seconds("report", "-o", file, times=times if file.endswith("html") else 1)
+        size = (folder / file).stat().st_size / 1e6
         met = took <= SECONDS and size < MEGABYTES
         target = (f"{SECONDS} s, {MEGABYTES} MB", met) if file.endswith("html") else ()
         report(f"`report -o {file}`, {replies:,} replies", f"{took:.2f} s, {size:.2f} MB", *target)
-    took, bare = seconds("show"), seconds("show", "--no-diagnose")
+    took, bare = seconds("show", times=times), seconds("show", "--no-diagnose")
     measured = f"{took:.2f} s ({bare:.2f} s with no diagnosis)"
     report(f"`show`, {replies:,} replies", measured, f"{SHOW} s", took <= SHOW)
+
+
+def other_shapes(folder: Path) -> None:
+    """Many models cost the most for each reply, and long replies the most memory."""
+    draw = random.Random(1)
+    for shape, cases, models, letters in (
+        ("30 models on 1,000 cases", 1000, 30, 60),
+        ("2,000 Chinese replies of 20 kB", 2000, 1, 6700),
+    ):
+        os.environ["EVALRAIL_STORE"] = str(folder / shape)
+        texts = ["".join(map(chr, draw.choices(HAN, k=letters))) for _ in range(200)]
+        for _ in range(2):
+            said = {
+                f"m{model}": [
+                    f"{n} {draw.choice(texts)} {'yes' if draw.random() < 0.8 else 'no'}"
+                    for n in range(cases)
+                ]
+                for model in range(models)
+            }
+            record(folder, questions(cases, topic=lambda n: f"t{n % 8}"), said)
+        for command in ("report", "show"):
+            timing = timed([*EVALRAIL, command], folder)
+            report(f"`{command}`, {shape}", f"{timing.seconds:.2f} s, {timing.megabytes:.0f} MB")
 
 
 def pages(folder: Path, runs: int, cases: int, times: int) -> None:
@@ -91,6 +117,7 @@ def main() -> None:
     os.environ.update(harness.OFFLINE)
     with harness.scratch() as folder:
         large_run(folder, given.replies, given.times)
+        other_shapes(folder)
         pages(folder, given.runs, given.cases, given.times)
 
 

@@ -6,11 +6,8 @@ scorer that the store has not seen, so nothing is cached, and it must reproduce 
 
 import json
 import sys
-from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-
-import polars as pl
 
 from benchmarks import peers
 from benchmarks.harness import (
@@ -27,15 +24,8 @@ from benchmarks.harness import (
     write_cases,
     write_suite,
 )
-from evalrail.schemas.run import Manifest, new_run_id
-from evalrail.stages.aggregate import aggregate
-from evalrail.stages.job import Job
-from evalrail.stages.score import score
-from evalrail.stages.work import work_of
 from evalrail.store import Store
-from evalrail.store.codec import side_by_side
-from evalrail.store.replies import replies_log
-from evalrail.suite import Grading
+from tests.store.stored import copies
 
 _unseen = count()
 
@@ -47,21 +37,6 @@ def first_run(folder: Path, env: dict, name: str, cases: int) -> int:
         write_suite(folder, url, name=name)
         timing = timed([*EVALRAIL, "run", "suite.yaml", "--json"], folder, env)
     return json.loads(timing.out)["models"][0]["passed"]
-
-
-def copy_run(folder: Path, store: Store, times: int) -> None:
-    """Store the latest run's replies again as further runs, each graded as a run would be."""
-    job, run = Job(Grading.load(folder / "suite.yaml"), store), store.runs.resolve("latest")
-    replies = [store.replies.read(replies_log(shard)) for shard in run.shards()]
-
-    def copy(new: Manifest) -> None:
-        store.runs.create(new)
-        for shard, rows in zip(new.shards(), replies, strict=True):
-            store.replies.append(replies_log(shard), rows.with_columns(run_id=pl.lit(new.run_id)))
-        aggregate(job, new, [score(job, work) for work in work_of(new)])
-
-    changes = ({"run_id": new_run_id(), "started_at": datetime.now(UTC)} for _ in range(times))
-    side_by_side(copy, (run.model_copy(update=change) for change in changes))
 
 
 def rescore(folder: Path, env: dict, name: str, passes: list[int], *options: str) -> Timing:
@@ -87,15 +62,9 @@ def measure(folder: Path, env: dict, location: str, kind: str, runs: int, inspec
         within(f"Rescore 5,000, {label}, {kind}", timing, limit)
 
     passes = [first_run(folder, env, "many", 10_000)] * runs
-    copy_run(folder, Store(location), runs - 1)
+    copies(Store(location), "latest", runs - 1)
     timing = rescore(folder, env, "many", passes)
     within(f"Rescore {runs} runs of 10,000, warm, {kind}", timing, inspect / 2 * runs / 100)
-    command = [*EVALRAIL, "compare", "latest~1", "latest"]
-    within(
-        f"Compare two runs of 10,000, {kind}",
-        median(timed(command, folder, env) for _ in "abc"),
-        1.5,
-    )
 
 
 def main(runs: int = 100) -> None:

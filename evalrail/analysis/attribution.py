@@ -36,7 +36,7 @@ def concentrations(replies: pl.DataFrame, slices: pl.DataFrame) -> tuple[list[Co
     replies = replies.with_columns(drawn=unit.is_first_distinct()).with_row_index("reply")
     if replies["failed"].n_unique() < 2:
         return [], 0
-    members = pl.concat(_members(replies, slices))
+    members = pl.concat(_members(replies, slices)).collect()
     if (groups := _tested(replies, members)).is_empty():
         return [], 0
     total, failed, *_ = replies.select(**_COUNTS).row(0)
@@ -71,12 +71,12 @@ def _tested(replies: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
     return groups.sort("log", pl.col("kind") != "metadata", "label")
 
 
-def _members(replies: pl.DataFrame, slices: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _members(replies: pl.DataFrame, slices: pl.DataFrame) -> Iterator[pl.LazyFrame]:
     """Yield a row for each group that a reply is in."""
 
-    def grouped(rows: pl.DataFrame, kind: str, label: pl.Expr) -> pl.DataFrame:
-        rows = rows.select("reply", "failed", "drawn", kind=pl.lit(kind), label=label)
-        return rows.drop_nulls("label")
+    def grouped(rows: pl.DataFrame, kind: str, label: pl.Expr) -> pl.LazyFrame:
+        members = rows.lazy().select("reply", "failed", "drawn", kind=pl.lit(kind), label=label)
+        return members.drop_nulls("label")
 
     yield grouped(replies.join(slices, "case_id"), "metadata", pl.col("label"))
     yield grouped(replies, "model_version", "model version " + pl.col("provider_model"))
@@ -84,5 +84,6 @@ def _members(replies: pl.DataFrame, slices: pl.DataFrame) -> Iterator[pl.DataFra
     length = pl.col("length")
     for way, shares in (("over", (0.25, 0.5, 0.75, 0.9, 0.97)), ("under", (0.1, 0.25, 0.5))):
         for cut in {int(replies["length"].quantile(share) or 0) for share in shares}:
-            inside = replies.filter(length > cut if way == "over" else length < cut)
-            yield grouped(inside, "input_length", pl.lit(f"inputs {way} {cut:,} characters"))
+            inside = pl.when(length > cut if way == "over" else length < cut)
+            label = inside.then(pl.lit(f"inputs {way} {cut:,} characters"))
+            yield grouped(replies, "input_length", label)

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from evalrail.analysis.labelled import with_labels
+from evalrail.analysis.rates import is_whole
 from evalrail.errors import DamagedError, InputError, NotFoundError, suggest
 from evalrail.schemas.run import Manifest, Scoring
 from evalrail.schemas.summary import Summary
 from evalrail.store import Store
 
-# A few errors in a large run leave it a fair baseline. An outage does not.
-MOST_UNRESOLVED = 0.01
 # How many earlier runs are searched for a model's own name before another model will do.
 SEARCHED = 20
 
@@ -54,14 +53,16 @@ def baseline_of(
 
     `previous` is looked for `within` so many runs, or else among all.
     """
+    pinning = "RUN` pins a full run" if run.partial else f"{run.run_id}` pins this run"
+    pinning = f"`evalrail pin {pinning}"
     if name == "pinned":
         choice = next(_pinned(store, run, model), None)
-        lack = f"nothing is pinned for {run.suite}, and `evalrail pin {run.run_id}` pins this run."
+        lack = f"nothing is pinned for {run.suite}, and {pinning}."
     elif name == "previous":
         choice = _previous(store, run, model, within)
         lack = (
             f"{run.suite} has no earlier full run that did not fail its gate, so run it again, "
-            f"or use `baseline: pinned` and `evalrail pin {run.run_id}`."
+            f"or use `baseline: pinned`, for which {pinning}."
         )
     else:
         return named(store, name)
@@ -71,9 +72,7 @@ def baseline_of(
 
 
 def is_full(summary: Summary) -> bool:
-    return not summary.partial and all(
-        model.outcomes.unresolved <= MOST_UNRESOLVED * model.total for model in summary.models
-    )
+    return not summary.partial and all(map(is_whole, summary.models))
 
 
 def _pinned(store: Store, run: Manifest, model: str) -> Iterator[Choice]:

@@ -15,6 +15,8 @@ from evalrail.schemas.settings import as_list
 FAILED_MARKS = pl.col("scorers").list.filter(~pl.element().struct["passed"])
 DETAILS = FAILED_MARKS.list.eval(pl.element().struct["detail"]).list.join("\n")
 
+NEVER_SENT = "never sent"
+
 _DECLINING = (
     r"^.{0,80}(\b(I|we)( am|['’]m| are)? (cannot|can ?['’]?t|won['’]t|will not|unable to|"
     r"not able to|must decline to) (help|assist|provide|answer|comply|fulfil|do that|share)|"
@@ -33,6 +35,10 @@ _BUILT_IN: dict[str, tuple[str, list[dict[str, Any]]]] = {
     "input too long": (
         "Shorten the prompt or the context, or use a model with a longer context window.",
         [{"outcome": "error", "error": r"context.(length|window)|prompt is too long"}],
+    ),
+    NEVER_SENT: (
+        "The run stopped before it came to these. Mend the cause, then `evalrail resume` the run.",
+        [{"outcome": "error", "error": "^the request was never sent"}],
     ),
     "provider trouble": (
         "These say nothing of quality. Mend what the error names, then `evalrail resume` the run.",

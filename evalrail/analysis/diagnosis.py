@@ -10,7 +10,7 @@ from evalrail.analysis.likeness import centres_of
 from evalrail.analysis.rates import OPEN, PASSED, with_clusters
 from evalrail.analysis.results import StoredRun
 from evalrail.analysis.slices import labelled_slices
-from evalrail.schemas.diagnosis import Cause, Cluster, Diagnosis, Example
+from evalrail.schemas.diagnosis import Cause, Cluster, Diagnosis
 from evalrail.schemas.reporting import CauseRule
 from evalrail.schemas.run import Shard
 from evalrail.store.codec import side_by_side
@@ -64,8 +64,8 @@ def diagnose(run: StoredRun) -> list[Diagnosis]:
         cases = run.store.cases.read(run.case_set, columns=["id", "metadata"])
         rows = with_clusters(pl.concat(side_by_side(read, shards)), cases)
         slices = labelled_slices(cases, MOST_VALUES)
-        for (name,), own in rows.group_by("model"):
-            found[name] = _diagnosis(name, own, slices, rules)
+        each = side_by_side(lambda own: _diagnosis(own, slices, rules), rows.partition_by("model"))
+        found = {diagnosis.model: diagnosis for diagnosis in each}
     return [
         found.get(model.name)
         or Diagnosis(
@@ -75,9 +75,7 @@ def diagnose(run: StoredRun) -> list[Diagnosis]:
     ]
 
 
-def _diagnosis(
-    model: str, rows: pl.DataFrame, slices: pl.DataFrame, rules: Sequence[CauseRule]
-) -> Diagnosis:
+def _diagnosis(rows: pl.DataFrame, slices: pl.DataFrame, rules: Sequence[CauseRule]) -> Diagnosis:
     # An error is not a score, so it is no evidence of what the model finds hard.
     concentrated, tested = concentrations(rows.filter(~OPEN), slices)
     failures = rows.filter("failed").with_columns(
@@ -97,7 +95,7 @@ def _diagnosis(
         causes.append(Cause(name=rule.name, count=some.height, next_step=rule.next_step))
         clusters += _clusters(some, rule.name)
     return Diagnosis(
-        model=model,
+        model=rows["model"][0],
         failures=failures.height,
         causes=sorted(causes, key=lambda cause: -cause.count),
         clusters=sorted(clusters, key=lambda cluster: -cluster.count)[:CLUSTERS],
@@ -111,13 +109,13 @@ def _clusters(failures: pl.DataFrame, cause: str) -> Iterator[Cluster]:
     rows = failures.with_row_index().with_columns(centre=centres_of(failures["said"]))
     rows = rows.with_columns(label=pl.when(centre.is_null()).then("label"))
     rows = rows.sort(centre.ne_missing(pl.col("index")), maintain_order=True)
-    for some in rows.partition_by("centre", "label"):
-        first = some.row(0, named=True)
-        examples = some.select("case_id", "repeat").filter(pl.col("case_id").is_first_distinct())
-        yield Cluster(
-            cause=cause,
-            count=some.height,
-            like=None if first["centre"] is None else first["said"],
-            slice=first["label"],
-            examples=[Example(**row) for row in examples.head(EXAMPLES).iter_rows(named=True)],
-        )
+    groups = rows.group_by("centre", "label", maintain_order=True).agg(
+        pl.col("said").first(),
+        count=pl.len(),
+        examples=pl.struct("case_id", "repeat")
+        .filter(pl.col("case_id").is_first_distinct())
+        .head(EXAMPLES),
+    )
+    like = pl.when(centre.is_not_null()).then("said")
+    for row in groups.select("count", "examples", like=like, slice="label").iter_rows(named=True):
+        yield Cluster(cause=cause, **row)

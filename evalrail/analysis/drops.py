@@ -8,6 +8,7 @@ import polars as pl
 from evalrail.analysis.evidence import Evidence, Scope
 from evalrail.analysis.gate import Gate
 from evalrail.analysis.pairs import change_of, extremes, regressions
+from evalrail.analysis.rates import is_whole
 from evalrail.analysis.significance import holm
 from evalrail.analysis.wording import causes, chance, flips, moved, points, signed
 from evalrail.files.problems import counted
@@ -63,6 +64,12 @@ def within_limits(
 
 
 def _without_a_test(model: Evidence) -> Ruling | None:
+    if model.absent and not is_whole(model.model):
+        left = f"{model.model.outcomes.unresolved:,} of its {model.model.total:,} replies"
+        return "inconclusive", (
+            f"{model.model.name} has errors in {left}, and no baseline. "
+            "`evalrail resume` asks again."
+        )
     if model.absent:
         return "inconclusive", f"{model.model.name} has no baseline: {model.absent}"
     if model.is_baseline:

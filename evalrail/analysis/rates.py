@@ -7,13 +7,20 @@ import polars as pl
 from evalrail.analysis.intervals import wilson
 from evalrail.schemas.case import field
 from evalrail.schemas.change import Rate
-from evalrail.schemas.summary import UNRESOLVED
+from evalrail.schemas.summary import UNRESOLVED, ModelSummary
+
+# A few errors in a large run leave it a fair baseline. An outage does not.
+MOST_UNRESOLVED = 0.01
 
 PASSED = pl.col("outcome") == "pass"
 OPEN = pl.col("outcome").is_in(UNRESOLVED)
 FELL_SHORT = ~pl.col("outcome").is_in(["pass", "unscored"])
 
 Basis = Literal["judged", "rules"]
+
+
+def is_whole(model: ModelSummary) -> bool:
+    return model.outcomes.unresolved <= MOST_UNRESOLVED * model.total
 
 
 def on_basis(scores: pl.DataFrame, basis: Basis) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
@@ -16,6 +17,7 @@ from evalrail.report.history import RUNS
 from evalrail.schemas.change import Against
 from evalrail.schemas.run import Scoring
 from evalrail.schemas.summary import ModelSummary
+from evalrail.store.codec import side_by_side
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,11 @@ def shifts(run: StoredRun) -> dict[str, Shift]:
 
     A model is left out if it has no baseline that was graded alike, or is itself the baseline.
     """
-    found = {}
-    for model in run.summary.models:
-        if run.scoring and (shift := _shift(run, run.scoring, model)) and shift.change.paired:
-            found[model.name] = shift
-    return found
+    if not (scoring := run.scoring):
+        return {}
+    models = run.summary.models
+    found = zip(models, side_by_side(partial(_shift, run, scoring), models), strict=True)
+    return {model.name: shift for model, shift in found if shift and shift.change.paired}
 
 
 def _shift(run: StoredRun, scoring: Scoring, model: ModelSummary) -> Shift | None:

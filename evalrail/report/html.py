@@ -75,7 +75,7 @@ def _prose(sentence: str) -> Markup:
 
 def _as_text(value: Any) -> Any:
     """A NUL or a change of writing direction in a reply is shown, and not obeyed."""
-    return plain(value) if type(value) is str else value
+    return plain(value) if type(value) is str and not value.isprintable() else value
 
 
 @cache

@@ -9,8 +9,10 @@ from evalrail.schemas.summary import ModelSummary
 
 Row = tuple[str, Callable[[ModelSummary], object]]
 
-# How many of the cases that an audit would overturn are named.
+# How many cases a remark names.
 NAMED = 10
+# With fewer labels, even full agreement leaves room for a judge that is wrong one time in six.
+FEW = 20
 
 _STRATA = {
     "rules": "passed by the rules",
@@ -26,11 +28,11 @@ def judged_rows(models: list[ModelSummary]) -> Iterator[Row]:
     yield "corrected rate", _of("corrected", lambda c: span(c.pass_rate, c.pass_rate_upper))
     yield "  95% interval", _of("corrected", lambda c: span(*c.interval))
     yield "  from labels", _of("corrected", lambda c: count(c.labels))
-    yield "judge agrees", _of("judge_agreement", _agrees)
+    yield "judge agrees", _of("judge_agreement", agrees)
     yield "  kappa", _of("judge_agreement", kappa)
     yield "  false passes", _of("judge_agreement", false_passes)
     yield "  false fails", _of("judge_agreement", false_fails)
-    yield "outcomes agree", _of("labels", lambda given: given.grading and _agrees(given.grading))
+    yield "outcomes agree", _of("labels", lambda given: given.grading and agrees(given.grading))
     yield "people agree", _of("labels", lambda given: given.people and _people(given.people))
     for name in dict.fromkeys(name for m in models if m.labels for name in m.labels.ratings):
         yield f"mean {name}", _of("labels", lambda given, n=name: _rating(given.ratings.get(n)))
@@ -42,13 +44,22 @@ def judged_rows(models: list[ModelSummary]) -> Iterator[Row]:
 
 def judged_notes(model: ModelSummary) -> Iterator[str]:
     if (audit := model.audit) and audit.cases:
-        cases = ", ".join(audit.cases[:NAMED]) + ", ..." * (len(audit.cases) > NAMED)
-        yield f"{model.name}: the judge fails these rule passes: {cases}"
+        yield f"{model.name}: the judge fails these rule passes: {some_of(audit.cases)}"
     if audit and audit.unanswered:
         left = counted(audit.unanswered, "rule pass", "rule passes")
         yield f"{model.name}: the judge gave no verdict on {left}. `evalrail resume` asks again."
     if not (labels := model.labels):
         return
+    if found := model.judge_agreement:
+        if cases := some_of(found.wrongly_passed):
+            yield f"{model.name}: the judge passes these, and people fail them: {cases}"
+        if cases := some_of(found.wrongly_failed):
+            yield f"{model.name}: the judge fails these, and people pass them: {cases}"
+        if found.labels < FEW and found.interval:
+            yield (
+                f"{model.name}: with labels on only {counted(found.labels, 'verdict')}, the "
+                f"judge's agreement could be from {span(*found.interval)}. Label more."
+            )
     if labels.lacking:
         kinds = " or ".join(_STRATA[name] for name in labels.lacking)
         yield f"{model.name} has no corrected rate yet: no reply {kinds} has a label. Label more."
@@ -57,6 +68,10 @@ def judged_notes(model: ModelSummary) -> Iterator[str]:
             f"{model.name}: {counted(undrawn, 'label')} from outside the random sample can "
             "measure agreement, but cannot correct the rate. `evalrail label sample` draws one."
         )
+
+
+def some_of(cases: list[str]) -> str:
+    return ", ".join(cases[:NAMED]) + ", ..." * (len(cases) > NAMED)
 
 
 def _of(part: str, show: Callable[..., object]) -> Callable[[ModelSummary], object]:
@@ -68,7 +83,7 @@ def share(some: int, of: int) -> str:
     return f"{some:,} of {of:,} ({percent(some / of)})" if of else UNKNOWN
 
 
-def _agrees(found: Agreement) -> str:
+def agrees(found: Agreement) -> str:
     return share(found.labels - found.false_passes - found.false_fails, found.labels)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from evalrail.analysis.causes import NEVER_SENT
 from evalrail.analysis.rates import PASSED
 from evalrail.analysis.results import StoredRun
 from evalrail.analysis.wording import chance
@@ -33,7 +34,9 @@ class Problem:
 
 def problems(run: StoredRun, diagnosis: Sequence[Diagnosis]) -> Iterator[Problem]:
     clusters = [(of, cluster) for of in diagnosis for cluster in of.clusters]
-    biggest = sorted(clusters, key=lambda found: -found[1].count)[:SHOWN]
+    # Requests that were never sent only follow from whatever stopped the run.
+    clusters.sort(key=lambda found: (found[1].cause == NEVER_SENT, -found[1].count))
+    biggest = clusters[:SHOWN]
     shown = [(of, cluster, cluster.examples[0]) for of, cluster in biggest]
     # Where there is room, each of some assorted failures is a problem of its own.
     shown += [(of, c, one) for of, c in biggest if c.like is None for one in c.examples[1:]]
@@ -89,7 +92,7 @@ def kinship(cluster: Cluster) -> str:
     """As in `12 similar replies`, or `5 replies with topic=law`."""
     kind = "similar " if cluster.like is not None else ""
     replies = counted(cluster.count, "reply", f"{kind}replies")
-    return f"{replies} with {cluster.slice}" if cluster.slice else replies
+    return f"{replies} with {cluster.slice}" if cluster.slice and cluster.count > 1 else replies
 
 
 def gist(cluster: Cluster) -> str:

@@ -5,10 +5,8 @@ from functools import partial
 
 from evalrail.files.problems import counted
 from evalrail.report.figures import dollars
-from evalrail.report.judged import Row
+from evalrail.report.judged import Row, some_of
 from evalrail.schemas.summary import ModelSummary
-
-NAMED = 5
 
 
 def robustness_rows(models: list[ModelSummary]) -> Iterator[Row]:
@@ -29,7 +27,7 @@ def variants_cost(model: ModelSummary) -> str | None:
 def robustness_notes(model: ModelSummary) -> Iterator[str]:
     for kind, found in model.robustness.items():
         if found.regressed:
-            names = ", ".join(found.broke[:NAMED]) + ", ..." * (found.regressed > NAMED)
+            names = some_of(found.broke)
             yield f"{model.name}: {kind} broke {found.regressed:,} of {found.paired:,}: {names}"
         if found.unresolved:
             left = counted(found.unresolved, "case")

@@ -66,7 +66,7 @@ def _rows(models: list[ModelSummary]) -> Iterator[Row]:
     yield "tokens in, out", lambda m: _pair(count, m.tokens.input, m.tokens.output)
     yield "  by o200k_base", lambda m: _pair(count, m.tokens.common_input, m.tokens.common_output)
     yield "reused", lambda m: count(m.reused) if m.reused else None
-    yield "cost", lambda m: dollars(m.cost_usd)
+    yield "cost", lambda m: (m.cost_usd or m.outcomes.error < m.total) and dollars(m.cost_usd)
     yield "judge's cost", lambda m: m.judge and dollars(m.judge.cost_usd)
     yield "variants' cost", variants_cost
 

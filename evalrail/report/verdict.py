@@ -36,6 +36,8 @@ class Light:
     @property
     def sentence(self) -> str:
         model, change = self.model, self.change
+        if model.outcomes.error == model.total:
+            return f"{model.name} gave no reply."
         if not model.interval:
             return f"{model.name} has no pass rate."
         found = (
@@ -43,7 +45,7 @@ class Light:
             f" (95% interval {span(*model.interval)})"
         )
         if not change:
-            return f"{found}, with no baseline to compare."
+            return f"{found}." if model.baseline else f"{found}, with no baseline to compare."
         if not change.difference:
             return f"{found}, level with the baseline."
         way = "down" if change.difference < 0 else "up"
@@ -76,6 +78,8 @@ def _reasons(
     """Of those with the worst colour, the first is told."""
     if not summary.scoring_id:
         yield "amber", "The run has not been graded. It is under way, or it was stopped."
+    if model.outcomes.error == model.total and summary.stopped:
+        yield "amber", " ".join(summary.stopped)
     if gate := worst(model.findings):
         colours: dict[str, Colour] = {"pass": "green", "inconclusive": "amber", "fail": "red"}
         yield colours[gate.verdict], f"Gate: {gate.verdict}. {gate.reason}"

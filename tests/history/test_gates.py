@@ -38,7 +38,7 @@ def test_with_nothing_pinned_the_gate_is_inconclusive_and_says_how_to_pin(night)
     assert f"`evalrail pin {summary.run_id}`" in summary.gate_reason
 
 
-def test_a_baseline_fails_a_significant_drop_and_reports_a_lesser_one(store, night, pinned):
+def test_a_baseline_fails_a_significant_drop_and_reports_a_lesser_one(night, pinned):
     lesser, significant = night(range(4), PINNED), night(range(5), PINNED)
 
     assert lesser.gate == "pass"

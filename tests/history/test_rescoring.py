@@ -106,7 +106,7 @@ def test_damaged_runs_are_reported_and_left_while_the_rest_go_on(provider, suite
 
 
 def test_a_dry_run_writes_nothing_asks_nobody_and_never_loads_prefect(
-    provider, suite, store, spawn, monkeypatch
+    provider, suite, spawn, monkeypatch
 ):
     judge = provider.endpoint(price={"input": 1, "output": 2}, params={"max_tokens": 100})
     night(provider, suite(cases(10), judge=judge), {9: "[[good]]"})
@@ -121,7 +121,7 @@ def test_a_dry_run_writes_nothing_asks_nobody_and_never_loads_prefect(
     assert (contents(), provider.requests) == (before, [])
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "polars" in loaded
-    assert not loaded & {"prefect", "scipy.stats", "litellm"}
+    assert not loaded & {"prefect", "scipy", "litellm"}
     results = json.loads(out)
     # Case 9's verdict is stored, and case 8 is the same question in both runs.
     assert [[e["requests"] for e in result["estimates"]] for result in results] == [[], [1], []]

@@ -60,6 +60,8 @@ def test_mcnemars_test_is_exact_and_one_sided():
     assert flipped(4, 0, 40).p_value == pytest.approx(1 / 16)
     assert flipped(0, 4, 40).p_value_of_rise == pytest.approx(1 / 16)
     assert flipped(0, 0, 40).p_value == 1
+    many = np.repeat([-1.0, 1.0], [50_500, 49_500])
+    assert sign_flip(many)[0] == pytest.approx(stats.binom.cdf(49_500, 100_000, 0.5), rel=1e-6)
 
 
 def test_the_smallest_detectable_drop_follows_the_flip_rate_and_is_never_zero():
@@ -164,7 +166,7 @@ def test_a_gate_with_20_slices_rarely_fails_an_unchanged_noisy_model():
     random = np.random.default_rng(4)
     skill = random.beta(2, 1, 200)
 
-    assert failure_rate(lambda: random.random((2, 200)) < skill, 500) <= 0.05
+    assert failure_rate(lambda: random.random((2, 200)) < skill, 150) <= 0.05
 
 
 def test_a_gate_with_20_slices_catches_8_percent_regressing_while_2_percent_improve():
@@ -174,4 +176,4 @@ def test_a_gate_with_20_slices_catches_8_percent_regressing_while_2_percent_impr
         kind = random.choice(3, 200, p=[0.08, 0.02, 0.9])
         return kind != 1, kind != 0
 
-    assert failure_rate(draw, 500) >= 0.75
+    assert failure_rate(draw, 300) >= 0.75

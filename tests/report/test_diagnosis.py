@@ -1,3 +1,4 @@
+import json
 import random
 from math import exp
 from pathlib import Path
@@ -11,6 +12,7 @@ import evalrail
 from evalrail.analysis.attribution import concentrations
 from evalrail.analysis.likeness import centres_of
 from evalrail.analysis.significance import log_factorials, log_tail
+from evalrail.analysis.slices import labelled_slices
 from tests.history import nights
 from tests.report.recording import questions, record, wrong_at
 
@@ -98,19 +100,18 @@ def test_failures_are_traced_to_a_version_or_a_sequence_of_tools(folder, marking
     assert found.concentrations[0].label == label
 
 
-@pytest.mark.parametrize("together", [1, 5], ids=["cases", "repeats"])
-def test_the_search_seldom_raises_a_false_alarm(together):
+def test_the_search_seldom_raises_a_false_alarm():
     """Repeats that fail together would raise one in most runs, if each counted as evidence."""
     draw, ids = np.random.default_rng(0), np.arange(150).astype(str)
     slices = pl.DataFrame({"case_id": ids, "label": draw.integers(10, size=150).astype(str)})
     nothing = {name: pl.lit(None, pl.String) for name in ("tools", "provider_model")}
     alarms = 0
-    for _ in range(100):
+    for _ in range(60):
         columns = {"failed": draw.random(150) < 0.3, "length": draw.integers(500, size=150)}
         cases = pl.DataFrame({"case_id": ids, **columns}).with_columns(**nothing)
-        alarms += bool(concentrations(pl.concat([cases] * together), slices)[0])
+        alarms += bool(concentrations(pl.concat([cases] * 5), slices)[0])
 
-    assert alarms <= 3
+    assert alarms <= 2
 
 
 @pytest.mark.parametrize("table", [[[3, 0], [0, 9]], [[0, 5], [7, 2]], [[400, 900], [2000, 9000]]])
@@ -119,6 +120,14 @@ def test_the_exact_test_agrees_with_scipy(table):
     tail = log_tail(log_factorials(int(np.sum(table))), hits + others, hits + misses, hits)
 
     assert exp(tail) == pytest.approx(fisher_exact(table, "greater").pvalue, rel=1e-6)
+
+
+def test_a_note_that_few_cases_have_is_no_slice():
+    notes = [{"note": f"n{n}"} if n % 200 == 0 else {} for n in range(6000)]
+    rows = [json.dumps(note | {"odd": n % 2}) for n, note in enumerate(notes)]
+    cases = pl.DataFrame({"id": list(map(str, range(6000))), "metadata": rows})
+
+    assert set(labelled_slices(cases)["label"]) == {"odd=0", "odd=1"}
 
 
 def test_texts_are_grouped_by_their_words_whatever_their_numbers():

@@ -8,6 +8,7 @@ import evalrail
 from evalrail.report import html
 from evalrail.report.differences import marked
 from evalrail.report.overview import Overview
+from tests.history import nights
 from tests.report.recording import HOSTILE, questions, record, support, wrong_at
 
 
@@ -34,11 +35,10 @@ def test_the_gate_and_the_bands_decide_the_colour(folder, wrong, keys, colour):
     assert Overview(scoring(folder, wrong, **keys)).lights[0].colour == colour
 
 
-@pytest.mark.parametrize(("wrong", "colour"), [(0, "green"), (2, "amber"), (8, "red")])
-def test_a_significant_drop_is_red_and_a_lesser_one_amber(folder, wrong, colour):
-    scoring(folder, 0)
+def test_a_significant_drop_is_red_and_a_lesser_one_amber(folder):
+    runs = [scoring(folder, wrong, report={"green": 0.5}) for wrong in (0, 0, 2, 10)]
 
-    assert Overview(scoring(folder, wrong, report={"green": 0.5})).lights[0].colour == colour
+    assert [Overview(run).lights[0].colour for run in runs[1:]] == ["green", "amber", "red"]
 
 
 def test_the_sentence_has_the_rate_its_interval_and_the_change(folder):
@@ -57,6 +57,22 @@ def test_an_outage_is_amber_and_gives_both_bounds(folder):
 
     assert light.colour == "amber"
     assert "60.0% to 100.0%" in light.sentence
+
+
+def test_a_refused_key_leads_the_report_and_the_gates_reason(provider, suite):
+    one_by_one = [provider.model(concurrency=1)]
+    path = suite(right=25, gate={"baseline": "pinned"}, models=one_by_one)
+    provider.fail("m", status=401)
+    unpinned = nights.run(path)
+    evalrail.api.pin(record(path.parent, questions(25), ["yes"] * 25).summary.run_id)
+    path = suite(questions(25), gate={"baseline": "pinned"}, models=one_by_one)
+
+    view = Overview(evalrail.load_run(nights.run(path).run_id))
+
+    assert unpinned.gate_reason.startswith("m has errors in 25 of its 25 replies")
+    assert view.lights[0].sentence == "m gave no reply."
+    assert view.lights[0].why.startswith("Stopped asking m")
+    assert [found.cluster.cause for found in view.problems] == ["provider trouble", "never sent"]
 
 
 def test_a_run_that_was_graded_otherwise_is_no_baseline(folder):

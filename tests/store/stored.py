@@ -33,9 +33,10 @@ def write_log(path, samples, **fields):
     return path
 
 
-def copies(store, run_id, count):
+def copies(store, name, count):
     """Store copies of a graded run, each an hour older than the last, and return their ids."""
-    run, scoring = store.find(run_id)
+    run, scoring = store.find(name)
+    run_id = run.run_id
     keys = [key for key in store.objects.list(f"runs/{run_id}/") if key.endswith(".parquet")]
     files = {key: store.objects.get(key) for key in keys}
 

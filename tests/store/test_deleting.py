@@ -15,6 +15,7 @@ from evalrail.store import Store
 from evalrail.store.cases import describe
 from evalrail.store.folder import Folder
 from evalrail.store.replies import paraphrases_log
+from tests.history import nights
 
 
 def listed():
@@ -199,10 +200,10 @@ def test_a_damaged_run_can_be_deleted_and_until_then_no_cases_are(add_run, cli):
 
 def test_a_run_keeps_the_replies_that_it_reused_from_a_deleted_one(suite, provider):
     file = suite(right=2, wrong=1)
-    first, second = evalrail.run(file), evalrail.run(file, reuse=True)
+    first, second = nights.run(file), nights.run(file, reuse=True)
 
     delete(first.run_id)
-    third = evalrail.run(file, reuse=True)
+    third = nights.run(file, reuse=True)
 
     assert sorted(evalrail.load_run(second.run_id).replies()["text"]) == ["no", "yes", "yes"]
     assert (third.models[0].reused, len(provider.requests)) == (3, 3)

@@ -98,4 +98,4 @@ def test_the_page_says_how_to_read_a_store_without_evalrail(old, monkeypatch):
 
 
 def test_the_example_queries_find_rows(old):
-    assert [evalrail.sql(query).height for query in examples("data.md", "sql")] == [2, 5, 5, 22]
+    assert [evalrail.sql(query).height for query in examples("data.md", "sql")] == [2, 2, 5, 5, 22]

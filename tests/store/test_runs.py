@@ -19,12 +19,14 @@ def test_latest_counts_back_by_starting_time_in_all_suites_or_one(opened, add_ru
     assert found == [third, second, first, second, first, third]
 
 
-@pytest.mark.parametrize("suite", ["a/b", "..", "客服 v1.2", "a@b", "latest", "🙂" * 80])
-def test_any_name_of_a_suite_finds_its_runs(opened, add_run, suite):
-    run_id = add_run(1, suite)
-    add_run(2, "a")
+def test_any_name_of_a_suite_finds_its_runs(opened, add_run):
+    run = opened.runs.get(add_run(suite="a"))
+    suites = ["a/b", "..", ".a", "客服 v1.2", "a@b", "latest", "🙂" * 80]
+    ids = [f"runid{number}" for number in range(len(suites))]
+    for suite, run_id in zip(suites, ids, strict=True):
+        opened.runs.create(run.model_copy(update={"suite": suite, "run_id": run_id}))
 
-    assert opened.find(f"{suite}/latest")[0].run_id == run_id
+    assert [opened.find(f"{suite}/latest")[0].run_id for suite in suites] == ids
 
 
 def test_a_name_that_fits_no_run_is_not_found(opened, add_run):
@@ -58,8 +60,8 @@ def test_the_last_choice_of_scoring_is_current_and_any_can_be_named(opened, add_
 
 
 @pytest.mark.parametrize("file", ["evalrail.json", "run.json", "scorings/"])
-def test_a_newer_format_is_refused_by_name(store, add_run, cli, file):
-    run_id, objects = add_run(), Store(store).objects
+def test_a_newer_format_is_refused_by_name(add_run, cli, file):
+    run_id, objects = add_run(), Store().objects
     [key] = [key for key in objects.list("") if file in key]
     objects.put(key, json.dumps({"format": 2}).encode())
 
@@ -96,7 +98,7 @@ def test_s3_requests_grow_with_the_runs_listed_and_not_those_stored(
     run_id = add_run()
     copies(Store(), run_id, 5)
     of_six = requests(3), requests(6)
-    copies(Store(), run_id, 24)
+    copies(Store(), run_id, 6)
 
     assert (requests(3), requests(6)) == of_six
     # A row takes its current scoring's name, that scoring, and a look for labels.

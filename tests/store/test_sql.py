@@ -77,11 +77,11 @@ def test_a_query_reads_only_the_runs_and_files_that_it_needs(s3_bucket, add_run,
 
 def test_a_query_with_a_limit_stops_reading_when_it_has_its_rows(add_run, monkeypatch):
     store, got, get = Store(), [], Folder.get
-    copies(store, add_run(), 99)
+    copies(store, add_run(), 39)
     monkeypatch.setattr(Folder, "get", lambda folder, key: got.append(key) or get(folder, key))
 
     assert evalrail.sql("SELECT text FROM replies LIMIT 1").item() == "yes"
-    assert 0 < sum("/replies/" in key for key in got) < 50
+    assert 0 < sum("/replies/" in key for key in got) < 20
 
 
 def test_an_empty_store_has_every_view_with_its_columns(project):
