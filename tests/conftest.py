@@ -75,14 +75,19 @@ def s3_url():
         yield url
 
 
-@pytest.fixture
-def s3_bucket(s3_url, monkeypatch):
-    """The s3:// URL of a new, empty bucket."""
+@pytest.fixture(scope="session")
+def s3_client(s3_url):
     import boto3
 
+    return boto3.Session().client("s3", endpoint_url=s3_url)
+
+
+@pytest.fixture
+def s3_bucket(s3_url, s3_client, monkeypatch):
+    """The s3:// URL of a new, empty bucket."""
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_url)
     name = f"test-{secrets.token_hex(6)}"
-    boto3.Session().client("s3").create_bucket(Bucket=name)
+    s3_client.create_bucket(Bucket=name)
     return f"s3://{name}"
 
 
