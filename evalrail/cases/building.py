@@ -182,7 +182,7 @@ class Builder:
             if column not in self._secret and (column != name or column in self._used):
                 added[name] = [row.get(column, _ABSENT) for row in rows]
         dropped = self._used | self._secret
-        kept = [name for name in self.columns.names if name not in dropped]
+        kept = self.columns.names.keys() - dropped
         if not kept and not added:
             return [None] * len(rows)
         for name in dropped:
@@ -201,7 +201,7 @@ class Builder:
 _ABSENT = object()
 
 
-def _short(name: str, kept: list[str]) -> str:
+def _short(name: str, kept: set[str]) -> str:
     """Return a column's name in the metadata, less stray spaces and `metadata.` where it can be."""
     short = name.strip().removeprefix(INNER)
     return name if short in kept else short

@@ -74,6 +74,10 @@ class Scorer(Settings):
         reads = self.score(pl.col("answer"), pl.col("expected")).meta.root_names()
         return pl.col("expected") if "expected" in reads else None
 
+    def apart(self) -> tuple[Self, list[str] | None]:
+        """Return this scorer less any answers in its settings, and those, to be its `expected`."""
+        return self, None
+
     @property
     def title(self) -> str:
         """The name under which its scores are reported."""
@@ -99,7 +103,7 @@ class Scorer(Settings):
 
     def lacking(self, cases: pl.DataFrame) -> pl.Series | None:
         """Say for each case why this scorer cannot grade it. None if it can grade them all."""
-        if self.answers() is None:
+        if self.apart()[1] or self.answers() is None:
             return None
         usable = self.acceptable(cases)["row"]
         if usable.n_unique() == len(cases):

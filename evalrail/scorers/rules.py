@@ -88,7 +88,7 @@ class Rules(Settings):
 
     def lacking(self, cases: pl.DataFrame) -> pl.Series:
         """Say for each case why its scorers cannot grade it, or null if they can."""
-        parts = [pl.DataFrame(schema={"position": pl.get_index_type(), "lacking": pl.String})]
+        lacking = pl.Series("lacking", dtype=pl.String).extend_constant(None, len(cases))
         for plan, some in _by_plan(cases):
             try:
                 scorers = self._scorers_of(plan)
@@ -96,8 +96,10 @@ class Rules(Settings):
                 reasons: list[Any] = [pl.lit(str(error))]
             else:
                 reasons = [why for s in scorers.values() if (why := s.lacking(some)) is not None]
-            parts.append(some.select("position", lacking=pl.coalesce(*reasons, NO_TEXT)))
-        return pl.concat(parts).sort("position")["lacking"]
+            if reasons:
+                why = some.select("position", why=pl.coalesce(*reasons))
+                lacking.scatter(why["position"], why["why"])
+        return lacking
 
     def has_rule(self) -> pl.Expr:
         """Select the cases for which some scorer gives a verdict."""
@@ -119,7 +121,15 @@ class Rules(Settings):
         scorer failed it), `score` (the weighted composite), `scorers` (as stored) and `error`
         (a scorer that gives a verdict raised). `embed` fetches the vectors for `similarity`.
         """
-        parts = [self._grade(self._scorers_of(p), some, embed) for p, some in _by_plan(replies)]
+        # A grading takes milliseconds however few its rows, so cases whose own scorers differ only
+        # in what they look for are graded together.
+        alike: dict[Any, list[tuple[Named, pl.DataFrame]]] = {}
+        for plan, some in _by_plan(replies):
+            scorers = self._scorers_of(plan)
+            split = ((name, *scorer.apart()) for name, scorer in scorers.items())
+            key = tuple((name, bare.model_dump_json(), not own) for name, bare, own in split)
+            alike.setdefault(key, []).append((scorers, some))
+        parts = [self._grade(plans, embed) for plans in alike.values()]
         return pl.concat(parts).sort("position").drop("position") if parts else GRADES.to_frame()
 
     def unanswered(self, replies: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -145,11 +155,16 @@ class Rules(Settings):
         by_name = each.group_by("name", maintain_order=True)
         return {name: kinds[name]().corpus(some["detail"]) for (name,), some in by_name}
 
-    def _grade(self, scorers: Named, replies: pl.DataFrame, embed: Embed | None) -> pl.DataFrame:
-        marks = {
-            name: (s.given(replies, embed) if isinstance(s, Similarity) else s).grade(replies)
-            for name, s in scorers.items()
-        }
+    def _grade(self, plans: list[tuple[Named, pl.DataFrame]], embed: Embed | None) -> pl.DataFrame:
+        scorers, marks = plans[0][0], {}
+        replies = pl.concat((some for _, some in plans), rechunk=len(plans) > 1)
+        for name, scorer in scorers.items():
+            rows = replies
+            if len(plans) > 1 and scorer.apart()[1]:
+                own = [each[name].apart()[1] for each, some in plans for _ in range(len(some))]
+                scorer, rows = scorer.apart()[0], replies.with_columns(expected=pl.Series(own))
+            scorer = scorer.given(rows, embed) if isinstance(scorer, Similarity) else scorer
+            marks[name] = scorer.grade(rows)
         deciding = {name: marks[name] for name, s in scorers.items() if not s.report_only}
         verdicts = [mark["passed"] for mark in deciding.values()]
         vetoes = [~mark["passed"] for name, mark in deciding.items() if scorers[name].final]

@@ -23,6 +23,9 @@ class Comparison(Scorer):
     def answers(self) -> pl.Expr | None:
         return pl.lit(self.values, pl.List(pl.String)) if self.values else pl.col("expected")
 
+    def apart(self) -> tuple[Self, list[str] | None]:
+        return self.model_copy(update={"values": None}), self.values
+
     @model_validator(mode="after")
     def _values_are_usable(self) -> Self:
         if self.values:
@@ -113,6 +116,12 @@ class Regex(Scorer):
 
     def answers(self) -> pl.Expr | None:
         return None if self.pattern else pl.col("expected")
+
+    def apart(self) -> tuple[Self, list[str] | None]:
+        # The empty group keeps a pattern of spaces from being taken for a blank answer.
+        return self.model_copy(update={"pattern": None}), [
+            f"{self.pattern}(?:)"
+        ] if self.pattern else None
 
     def normalise(self, texts: pl.Series) -> pl.Series:
         return texts.str.strip_chars()

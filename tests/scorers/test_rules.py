@@ -181,3 +181,22 @@ def test_settings_survive_json_and_fit_their_schema():
     validator = jsonschema.Draft202012Validator(Rules.model_json_schema())
     assert validator.is_valid(written)
     assert not validator.is_valid({"scorers": [{"type": "exact", "pattern": "a"}]})
+
+
+def test_cases_whose_scorers_differ_only_in_what_they_look_for_keep_their_own_marks(replies):
+    def case(text, has, lacks, pattern):
+        own = [{"type": "contains", "values": has}, {"type": "not_contains", "values": lacks}]
+        own += [{"type": "regex", "pattern": pattern}, "exact"]
+        return {"text": text, "expected": "a b", "scorers": own}
+
+    rows = [case("a b", "a", "b", " "), case("c", ["x", "c"], "b", "^a"), case("b", "a", "a", "b")]
+
+    graded = Rules().grade(replies(*rows, {"text": "a", "expected": "a", "scorers": ["contains"]}))
+
+    assert [[mark["score"] for mark in marks] for marks in graded["scorers"]] == [
+        [1, 0, 1, 1],
+        [1, 1, 0, 0],
+        [0, 1, 1, 0],
+        [1],
+    ]
+    assert graded["scorers"][0][1]["detail"] == "found: b"
