@@ -3,6 +3,7 @@
 import polars as pl
 
 from evalrail.analysis.intervals import wilson
+from evalrail.analysis.judged import first_cases
 from evalrail.schemas.judged import Agreement, Consensus
 from evalrail.schemas.record import Interval
 from evalrail.schemas.tables import PLANNED
@@ -17,7 +18,7 @@ def majority(labels: pl.DataFrame) -> pl.DataFrame:
 def agreement(rows: pl.DataFrame, verdict: pl.Expr) -> Agreement | None:
     """Compare verdicts with the rows' `label`. Null verdicts and even splits are left out."""
     label = pl.col("label")
-    pairs = rows.filter(label != 0.5).select(said=verdict, true=label == 1).drop_nulls()
+    pairs = rows.filter(label != 0.5).select("case_id", said=verdict, true=label == 1).drop_nulls()
     if not (count := pairs.height):
         return None
     said, true = pairs["said"], pairs["true"]
@@ -39,6 +40,8 @@ def agreement(rows: pl.DataFrame, verdict: pl.Expr) -> Agreement | None:
         false_fails=false_fails,
         false_fail_rate=false_fail_rate,
         false_fail_interval=false_fail_interval,
+        wrongly_passed=first_cases(pairs.filter(said & ~true)),
+        wrongly_failed=first_cases(pairs.filter(~said & true)),
     )
 
 

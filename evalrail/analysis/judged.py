@@ -5,8 +5,12 @@ import polars as pl
 from evalrail.analysis.intervals import wilson
 from evalrail.schemas.judged import Audit, RubricMeans
 
-# A summary names at most this many of the cases that an audit would overturn.
+# A summary names at most this many cases in one list.
 LISTED = 100
+
+
+def first_cases(rows: pl.DataFrame) -> list[str]:
+    return rows["case_id"].unique(maintain_order=True).head(LISTED).to_list()
 
 
 def audit(scores: pl.DataFrame) -> Audit | None:
@@ -18,7 +22,7 @@ def audit(scores: pl.DataFrame) -> Audit | None:
         unanswered=asked.height - answered,
         overturned=overturned.height,
         interval=wilson(overturned.height / answered, answered) if answered else None,
-        cases=overturned["case_id"].unique(maintain_order=True).head(LISTED).to_list(),
+        cases=first_cases(overturned),
     )
 
 

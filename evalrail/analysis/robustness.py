@@ -8,6 +8,7 @@ import polars as pl
 from evalrail.analysis.drops import Ruling, within_limits
 from evalrail.analysis.evidence import Evidence, Scope
 from evalrail.analysis.gate import Gate
+from evalrail.analysis.judged import first_cases
 from evalrail.analysis.pairs import RESOLVED, by_case, change_of, regressions
 from evalrail.analysis.rates import Basis, on_basis, with_clusters
 from evalrail.analysis.sides import Side
@@ -15,8 +16,6 @@ from evalrail.analysis.summary import judge_use, paid_for
 from evalrail.schemas.robustness import WHOLE_RUN, Robustness
 from evalrail.schemas.summary import ModelSummary
 from evalrail.schemas.tables import CASES, SCORES
-
-LISTED = 100
 
 _LINKS = ["id", "variant_of", "variant_kind"]
 
@@ -51,7 +50,7 @@ class Variants:
             **change.model_dump(include=Robustness.model_fields.keys() - {"interval"}),
             drop=None if change.difference is None else 0.0 - change.difference,
             interval=change.interval and (-change.interval[1], -change.interval[0]),
-            broke=regressions(pairs)["case_id"].head(LISTED).to_list(),
+            broke=first_cases(regressions(pairs)),
             cost_usd=cost,
             judge_cost_usd=judged and judged.cost_usd,
         )

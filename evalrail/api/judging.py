@@ -35,7 +35,7 @@ def rank_judges(
     A suite's judge is asked only about labelled replies, and no model under test is called.
     """
     opened = Store(store)
-    manifest, _ = opened.find(name_of(run))
+    manifest, current = opened.find(name_of(run))
     run_id = manifest.run_id
     labelled = majority(opened.labels.read(run_id)).filter(pl.col("label") != 0.5)
     if labelled.is_empty():
@@ -51,7 +51,7 @@ def rank_judges(
     ]
     if not (entrants := entrants or ranking.stored(opened, opened.scorings.all(run_id))):
         raise InputError(f"Run {run_id} was never graded. Name suites to rank with --with.")
-    return ranking.rank(run_id, labelled, entrants)
+    return ranking.rank(run_id, current, labelled, entrants)
 
 
 def preferences(

@@ -49,7 +49,13 @@ def sample_labels(
     for draw in draws:
         opened.labels.add_draw(manifest.run_id, draw)
     counts = {name: drawn.filter(model=name).height for name in choice.models}
-    return Sample(run_id=manifest.run_id, file=str(path), rows=drawn.height, models=counts)
+    return Sample(
+        run_id=manifest.run_id,
+        file=str(path),
+        rows=drawn.height,
+        models=counts,
+        judged=drawn["judge_passed"].count(),
+    )
 
 
 def import_labels(

@@ -3,8 +3,8 @@
 from evalrail.analysis.wording import chance
 from evalrail.cli.console import plain, say, show_table, table
 from evalrail.files.problems import counted
-from evalrail.report.figures import count, dollars, percent, span
-from evalrail.report.judged import false_fails, false_passes, kappa, share
+from evalrail.report.figures import UNKNOWN, count, dollars, percent, span
+from evalrail.report.judged import agrees, false_fails, false_passes, kappa, share
 from evalrail.schemas.labels import Imported, Ranking
 from evalrail.schemas.pairwise import Pairwise
 
@@ -25,20 +25,23 @@ def show_imported(imported: Imported) -> None:
 
 def show_ranking(ranking: Ranking) -> None:
     say(f"Run {ranking.run_id}, on {counted(ranking.labels, 'label')}, best first", "bold")
-    figures = "agrees", "95% interval", "kappa", "false passes", "false fails", "against the first"
-    grid = table("grading", "judge", *figures, left=2)
-    for entry in ranking.gradings:
-        found = entry.grading
-        grid.add_row(
-            plain(entry.name, 40),
-            plain(entry.judge or "none", 40),
-            percent(found.agreement),
-            span(*found.interval or (None, None)),
-            kappa(found),
-            false_passes(found),
-            false_fails(found),
-            "" if entry.p_value is None else chance(entry.p_value),
-        )
+    grid = table("", *(entry.name + " (current)" * entry.current for entry in ranking.gradings))
+    columns = [
+        {
+            "scorers": ", ".join(entry.scorers) or "none",
+            "judge": entry.judge or "none",
+            "outcomes agree": agrees(entry.grading),
+            "  95% interval": span(*entry.grading.interval or (None, None)),
+            "  kappa": kappa(entry.grading),
+            "  false passes": false_passes(entry.grading),
+            "  false fails": false_fails(entry.grading),
+            "  against the first": "" if entry.p_value is None else chance(entry.p_value),
+            "judge agrees": agrees(entry.judge_agreement) if entry.judge_agreement else UNKNOWN,
+        }
+        for entry in ranking.gradings
+    ]
+    for name in columns[0]:
+        grid.add_row(name, *(plain(column[name], 40) for column in columns))
     show_table(grid)
     if ranking.left_out:
         say(f"Left out: {counted(ranking.left_out, 'label')} that one could not decide.", "yellow")

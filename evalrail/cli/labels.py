@@ -34,7 +34,8 @@ def sample(
     if as_json:
         print_json(made)
         return
-    say(f"Wrote {made.rows:,} replies to {made.file}.")
+    judged = f" The judge saw {made.judged:,} of them." if made.judged else ""
+    say(f"Wrote {made.rows:,} replies to {made.file}.{judged}")
     say("Write yes or no under passed, from the top down. You may stop at any row. Then:")
     say(f"  evalrail label import {made.run_id} {made.file}")
 

@@ -50,6 +50,9 @@ class Agreement(Record):
     false_fails: int
     false_fail_rate: float | None
     false_fail_interval: Interval | None
+    # The first cases with each kind of error.
+    wrongly_passed: list[str]
+    wrongly_failed: list[str]
 
 
 class Consensus(Record):

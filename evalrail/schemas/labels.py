@@ -42,6 +42,8 @@ class Sample(Record):
     file: str
     rows: int
     models: dict[str, int]
+    # The rows that have a verdict of the judge's, and so can measure it.
+    judged: int
 
 
 class Imported(Record):
@@ -61,6 +63,9 @@ class Ranked(Record):
     """How well one way of grading agrees with the labels."""
 
     name: str
+    # Whether it is the grading of the run's current scoring.
+    current: bool
+    scorers: list[str]
     judge: str | None
     grading: Agreement
     judge_agreement: Agreement | None

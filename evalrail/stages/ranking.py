@@ -12,8 +12,10 @@ from evalrail.analysis.significance import sign_flip
 from evalrail.errors import InputError
 from evalrail.schemas.labels import Ranked, Ranking
 from evalrail.schemas.run import Manifest, Scoring
+from evalrail.schemas.settings import as_list
 from evalrail.schemas.tables import PLANNED
 from evalrail.stages.aside import over_shards
+from evalrail.stages.baselines import grading_key
 from evalrail.stages.corrections import Corrections
 from evalrail.stages.embed import embed
 from evalrail.stages.escalate import judged
@@ -28,6 +30,7 @@ class Entrant:
     """A grading's verdicts, with its suite as it was written."""
 
     name: str
+    grading: str
     settings: dict[str, Any]
     scores: pl.DataFrame
     stopped: str | None = None
@@ -37,7 +40,12 @@ def stored(store: Store, scorings: list[Scoring]) -> list[Entrant]:
     """Return the newest scoring of each way of grading."""
     newest = {(scoring.grading, scoring.cases.hash): scoring for scoring in scorings}
     return [
-        Entrant(s.scoring_id, s.settings, store.scorings.scores(list(s.scores.values()), VERDICTS))
+        Entrant(
+            s.scoring_id,
+            s.grading,
+            s.settings,
+            store.scorings.scores(list(s.scores.values()), VERDICTS),
+        )
         for s in newest.values()
     ]
 
@@ -53,10 +61,13 @@ def tried(job: Job, name: str, run: Manifest, labelled: pl.DataFrame) -> Entrant
 
     shards = work_of(run, Corrections(job).of(run).named)
     scores = pl.concat(over_shards(job, grade, shards))
-    return Entrant(name, job.suite.record(), scores, job.stopped(job.judge) if job.judge else None)
+    stopped = job.stopped(job.judge) if job.judge else None
+    return Entrant(name, grading_key(job), job.suite.record(), scores, stopped)
 
 
-def rank(run_id: str, labelled: pl.DataFrame, entrants: list[Entrant]) -> Ranking:
+def rank(
+    run_id: str, current: Scoring | None, labelled: pl.DataFrame, entrants: list[Entrant]
+) -> Ranking:
     """Compare on the same replies: those that every entrant decided."""
     stopped = list(dict.fromkeys(filter(None, (entrant.stopped for entrant in entrants))))
     # A scoring with no scorer and no judge has nothing to be ranked by.
@@ -76,6 +87,8 @@ def rank(run_id: str, labelled: pl.DataFrame, entrants: list[Entrant]) -> Rankin
         ranked.append(
             Ranked(
                 name=entrants[number].name,
+                current=bool(current and current.grading == entrants[number].grading),
+                scorers=_scorers_of(entrants[number].settings.get("scorers")),
                 judge=_judge_of(entrants[number].settings.get("judge")),
                 grading=grading,
                 judge_agreement=agreement(tables[number], pl.col("judge_passed")),
@@ -86,6 +99,11 @@ def rank(run_id: str, labelled: pl.DataFrame, entrants: list[Entrant]) -> Rankin
     return Ranking(
         run_id=run_id, labels=shared.height, left_out=left_out, gradings=ranked, stopped=stopped
     )
+
+
+def _scorers_of(written: Any) -> list[str]:
+    scorers = as_list(written or [])
+    return [str(s.get("name") or s.get("type") if isinstance(s, dict) else s) for s in scorers]
 
 
 def _judge_of(written: Any) -> str | None:

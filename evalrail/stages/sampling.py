@@ -96,8 +96,11 @@ def sheet_of(
 def _strata(store: Store, run: Manifest, scoring: Scoring, model: str) -> pl.DataFrame:
     """Return the replies that a model's pass rate is over, or all of them if it has none."""
     files = [scoring.scores[shard.name] for shard in run.shards() if shard.model == model]
-    scores = store.scorings.scores(files, [*PLANNED, "outcome", "passed_by", "graded"])
-    return scores.filter(pl.col("graded") | ~pl.col("graded").any()).select(*PLANNED, STRATUM)
+    scores = store.scorings.scores(
+        files, [*PLANNED, "outcome", "passed_by", "graded", "judge_passed"]
+    )
+    scores = scores.filter(pl.col("graded") | ~pl.col("graded").any())
+    return scores.select(*PLANNED, STRATUM, "judge_passed")
 
 
 def _with_replies(record: Draw, drawn: pl.DataFrame) -> Draw:

@@ -79,6 +79,7 @@ def test_agreement_has_cohens_kappa_and_both_kinds_of_error():
     # They agree on 35 of 50, and chance would give 0.5 * 0.6 + 0.5 * 0.4.
     pairs = [(True, 1.0)] * 20 + [(True, 0.0)] * 5 + [(False, 1.0)] * 10 + [(False, 0.0)] * 15
     rows = pl.DataFrame([*pairs, (None, 1.0), (True, 0.5)], ["said", "label"], orient="row")
+    rows = rows.with_columns(case_id=pl.lit("q"))
 
     found = agreement(rows, pl.col("said"))
 

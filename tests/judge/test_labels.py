@@ -51,7 +51,8 @@ def test_a_sample_is_in_proportion_shuffled_seeded_and_hides_the_verdict(
     sample, cli, sheet, project
 ):
     def drawn(*options):
-        assert cli("label", "sample", "latest", "-n", 20, "-o", "s.csv", *options).code == 0
+        ended = cli("label", "sample", "latest", "-n", 20, "-o", "s.csv", *options)
+        assert "The judge saw 10 of them." in ended.out
         return sheet.read(project / "s.csv")
 
     rows = drawn()
@@ -80,7 +81,12 @@ def test_labels_correct_the_rate_measure_the_judge_and_decide_the_gate(sample, c
     assert shown["gate"] == cli("runs", "--json").json[0]["gate"] == "fail"
     assert found["corrected"]["labels"] == 40
     assert "corrected pass rate of 70.0%" in ended.out
-    assert "4 of 12 (33.3%)" in cli("show").out
+    assert "4 of 12 (33.3%)" in ended.out
+    assert (sorted(judge["wrongly_passed"]), sorted(judge["wrongly_failed"])) == (
+        ["j0", "j1", "j2", "j3"],
+        ["f0", "f1"],
+    )
+    assert "the judge passes these, and people fail them: j" in ended.out
 
 
 def test_labels_outlive_a_rescoring_keep_their_strata_and_add_up(sample, sheet, project):
@@ -95,8 +101,11 @@ def test_labels_outlive_a_rescoring_keep_their_strata_and_add_up(sample, sheet, 
     assert evalrail.api.sample_labels("latest", "second.csv", 100).rows == 28
     evalrail.api.import_labels("latest", sheet.fill(project / "second.csv", truth))
     assert (model().corrected.labels, model().corrected.pass_rate) == (40, pytest.approx(0.7))
-    ranked = [(e.judge, e.grading.agreement) for e in evalrail.api.rank_judges("latest").gradings]
-    assert ranked == [("openai/judge", 34 / 40), (None, 32 / 40)]
+    ranked = [
+        (e.judge, e.grading.agreement, e.current)
+        for e in evalrail.api.rank_judges("latest").gradings
+    ]
+    assert ranked == [("openai/judge", 34 / 40, False), (None, 32 / 40, True)]
 
 
 def test_a_partly_filled_sample_corrects_nothing_until_each_stratum_has_a_label(sample, cli, sheet):
@@ -113,7 +122,9 @@ def test_labels_that_were_not_drawn_measure_agreement_but_correct_nothing(stored
     shutil.copytree(stored[0], project, dirs_exist_ok=True)
     (project / "picked.csv").write_text("id,passed\nc1,yes\nj0,no\nf0,yes\n")
 
-    assert "cannot correct the rate" in cli("label", "import", "latest", "picked.csv").out
+    said = cli("label", "import", "latest", "picked.csv").out
+
+    assert "cannot correct the rate" in said and "only 2 verdicts" in said
     assert (model().corrected, model().judge_agreement.agreement) == (None, 0)
 
 
@@ -216,7 +227,8 @@ def test_judges_are_ranked_by_asking_only_about_labelled_replies(
     assert (second["grading"]["agreement"], second["p_value"]) == (32 / 38, pytest.approx(2 / 2**6))
     assert Counter(request.model for request in provider.requests) == {"wise": 18}
     assert len(evalrail.load_run().scorings()) == 1
-    assert "openai/wise" in cli("label", "rank", "--with", "wise.yaml").out
+    shown = cli("label", "rank", "--with", "wise.yaml", "--with", "suite.yaml").out
+    assert "openai/wise" in shown and "suite.yaml (current)" in shown
 
 
 def test_each_model_and_repeat_is_labelled_apart_in_either_store(
@@ -238,8 +250,10 @@ def test_labelling_never_loads_prefect(sample, sheet):
     sheet.fill(sample, truth)
     code = (
         "import sys, evalrail, evalrail.cli.app, evalrail.cli.summaries;"
-        "evalrail.api.sample_labels('latest', 's.csv'); evalrail.api.import_labels('latest', 'ana.csv');"
-        "evalrail.api.rank_judges('latest'); print(sorted({'prefect', 'litellm'} & set(sys.modules)))"
+        "evalrail.api.sample_labels('latest', 's.csv');"
+        "evalrail.api.import_labels('latest', 'ana.csv');"
+        "evalrail.api.rank_judges('latest');"
+        "print(sorted({'prefect', 'litellm'} & set(sys.modules)))"
     )
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
