@@ -107,13 +107,14 @@ class Rubric(Settings):
             f"{self.scale[0]:g} (not met at all) to {self.scale[1]:g} (fully met)"
         )
 
-    def scores_in(self, given: dict[str, float]) -> dict[str, float]:
+    def scores_in(self, given: dict[str, Any]) -> dict[str, float]:
         """Return each criterion's score. Raises ValueError if one is absent or off the scale."""
         folded = {name.strip().casefold(): score for name, score in given.items()}
         scores = {}
         for name in (criterion.name for criterion in self.criteria):
-            score = folded.get(name.casefold())
-            if score is None or not self.scale[0] <= score <= self.scale[1]:
+            # By way of text, so that "4" is a number and `true` is none.
+            score = float(str(folded.get(name.casefold())))
+            if not self.scale[0] <= score <= self.scale[1]:
                 raise ValueError(f'no score on the scale for "{name}"')
             scores[name] = score
         return scores

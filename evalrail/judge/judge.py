@@ -3,7 +3,7 @@
 from typing import Any, Literal, Self
 
 import polars as pl
-from pydantic import Field, StrictFloat, model_validator
+from pydantic import Field, model_validator
 
 from evalrail.judge import question
 from evalrail.judge.criteria import READY, Criteria, Rubric
@@ -36,7 +36,7 @@ class _Plain(Reasoned):
 
 
 class _Scored(Reasoned):
-    scores: dict[str, StrictFloat | str]
+    scores: dict[str, Any]
 
 
 class Judge(Endpoint):
@@ -97,7 +97,7 @@ class Judge(Endpoint):
         """Raise InputError now if a template could not be filled for one of these cases."""
         if self.prompt.names:
             self.prompts(unanswered(cases.filter(self.can_grade())))
-        elif any(template(text).names for text in self._lines()):
+        elif template(self._template).names:
             self.criteria_for(cases)
 
     def criteria_for(self, cases: pl.DataFrame, default: str = READY["correctness"]) -> pl.Series:
@@ -107,16 +107,14 @@ class Judge(Endpoint):
         written = name.replace_strict(READY, default=pl.col("criteria"), return_dtype=pl.String)
         refuses = pl.when("expect_refusal").then(pl.lit(READY["refusal"]))
         own = cases.select(pl.coalesce(written, refuses)).to_series()
-        lines = self._lines()
         if self.rubric:
-            notes = "Bear in mind for this case: " + pl.lit(own)
-            parts = *(fill(line, cases) for line in lines), notes
+            parts = fill(self._template, cases), "Bear in mind for this case: " + pl.lit(own)
             return cases.select(pl.concat_str(parts, separator="\n", ignore_nulls=True))[:, 0]
-        if not lines or not own.has_nulls():
+        if not self.criteria or not own.has_nulls():
             return own.fill_null(default)
         rest = own.is_null().arg_true()
-        filled = pl.concat_str((fill(line, cases[rest]) for line in lines), separator="\n")
-        return own.scatter(rest, cases[rest].with_columns(filled=filled)["filled"])
+        filled = cases[rest].with_columns(filled=fill(self._template, cases[rest]))["filled"]
+        return own.scatter(rest, filled)
 
     def prompts(self, replies: pl.DataFrame) -> pl.Series:
         """Return the JSON messages that ask about each reply, which is joined to its case."""
@@ -149,13 +147,16 @@ class Judge(Endpoint):
             plain = _Plain.model_validate(found)
             return Verdict(reason=plain.reason, passed=plain.passed)
         given = _Scored.model_validate(found)
-        scores = self.rubric.scores_in({name: float(n) for name, n in given.scores.items()})
+        scores = self.rubric.scores_in(given.scores)
         mean = self.rubric.mean(scores)
         passed = mean >= self.rubric.threshold
         return Verdict(reason=given.reason, passed=passed, score=mean, scores=scores)
 
-    def _lines(self) -> list[str]:
-        return self.rubric.lines() if self.rubric else self.criteria
+    @property
+    def _template(self) -> str:
+        """All the criteria as one, since each template costs a pass over the cases."""
+        lines = self.rubric.lines() if self.rubric else self.criteria
+        return "\n".join(line.removesuffix("\n") for line in lines)
 
 
 def unanswered(cases: pl.DataFrame) -> pl.DataFrame:

@@ -5,6 +5,7 @@ import polars as pl
 from evalrail.judge.question import SAID
 from evalrail.schemas.keys import to_json
 from evalrail.schemas.reply import read_trajectory
+from evalrail.schemas.tables import REPLIES
 
 # The columns of a reply that `as_read` needs.
 READ = ["text", "refusal", "tool_calls", "trajectory"]
@@ -22,9 +23,7 @@ def with_transcripts(replies: pl.DataFrame) -> pl.DataFrame:
     """
     if not replies["trajectory"].count():
         return replies
-    told = pl.Series(
-        [stored and _told(stored) for stored in replies["trajectory"]], dtype=pl.String
-    )
+    told = REPLIES.frame({"text": [s and _told(s) for s in replies["trajectory"]]})["text"]
     return replies.with_columns(tool_calls=pl.coalesce(told, "tool_calls"))
 
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from evalrail.errors import InputError
 from evalrail.models.completion import read_completion
-from evalrail.models.failure import Failure, Kind
+from evalrail.models.failure import KEY_REFUSED, Failure, Kind
 from evalrail.models.secrets import is_secret_param, missing_key, without_credentials
 from evalrail.models.source import Exchange, Source
 from evalrail.models.spec import Endpoint
@@ -47,6 +47,8 @@ class Chat(Source):
         written = {*endpoint.params, *self._params.get("extra_body", {})}
         self._has_default = deterministic and "temperature" not in written
         self._default_refused = False
+        # The variable that had no key for a server which may well want none.
+        self._unset: str | None = None
 
     def identity(self) -> Any:
         return [self.endpoint.model, self._params, self._has_default]
@@ -73,11 +75,14 @@ class Chat(Source):
             return super().said(exchange, calls)
         given = json.loads(str(exchange.response))["choices"][0]["message"]
         message = {"role": "assistant", "content": exchange.reply.text or None}
+        # Some servers give the calls as JSON text.
+        made = given["tool_calls"]
+        made = as_list(json.loads(made) if isinstance(made, str) else made)
         echoed = [
             original
             | {"id": call.id, "type": "function"}
             | {"function": {"name": call.name, "arguments": to_json(call.arguments)}}
-            for call, original in zip(calls, as_list(given["tool_calls"]), strict=True)
+            for call, original in zip(calls, made, strict=True)
         ]
         return message | {k: given[k] for k in _THOUGHTS if given.get(k)} | {"tool_calls": echoed}
 
@@ -91,6 +96,9 @@ class Chat(Source):
                     return Exchange(Reply(finish_reason="content_filter"), failure.raw)
                 if self._has_default and not amended and "temperature" in str(failure).lower():
                     self._default_refused, failure.kind = True, Kind.AMENDED
+            elif self._unset and str(failure).startswith(KEY_REFUSED):
+                cause = f"it wants a key, and {self._unset} is not set, here or in the suite's .env"
+                failure.args = (str(failure).replace(KEY_REFUSED, cause, 1),)
             raise
         reply = read_completion(response, raw, latency)
         return Exchange(reply, raw, amended, amended and "temperature")
@@ -107,6 +115,7 @@ class Chat(Source):
         compatible = endpoint.api_base and self._provider in DIRECT and self._name
         if compatible:
             key = key or os.environ.get(DIRECT[self._provider], "").strip()
+            self._unset = None if key or self._headers else DIRECT[self._provider]
         if key and not (key.isascii() and key.isprintable()):
             raise InputError(
                 f"{self.label}: the key has a character that no key has. Paste it anew."

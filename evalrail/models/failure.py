@@ -35,6 +35,8 @@ class Failure(Exception):
         self.kind, self.raw, self.wait, self.reply = kind, raw, wait, reply
 
 
+KEY_REFUSED = "the key was refused"
+
 _NO_CREDIT = re.compile(
     "(?i)insufficient[_ ](quota|credit|funds|balance)|credit balance|billing_hard_limit"
     "|budget has been exceeded"
@@ -49,7 +51,7 @@ def from_status(status: int, body: str, headers: Mapping[str, str]) -> Failure:
     if status == 402 or (status < 500 and _NO_CREDIT.search(body)):
         kind, cause = Kind.FATAL, "the quota or credit is spent"
     elif status in (401, 403) or (status == 400 and _BAD_KEY.search(body)):
-        kind, cause = Kind.FATAL, "the key was refused"
+        kind, cause = Kind.FATAL, KEY_REFUSED
     elif status == 404 or (status == 400 and _UNKNOWN_MODEL.search(body)):
         kind, cause = Kind.FATAL, "the model or the address is unknown"
     elif status < 400 or status == 405:
@@ -86,5 +88,5 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         if value[0].isdigit():
             return float(value)
         return max(0, parsedate_to_datetime(value).timestamp() - time.time())
-    except ValueError:
+    except (ValueError, OverflowError):
         return None

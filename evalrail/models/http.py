@@ -63,15 +63,15 @@ class HttpModel(Source):
         raw, http = await self._poster.post(body), self._http
         paths = {name: path for name in _PATHS if (path := getattr(http, name))}
         response = parse_json(raw) if http.answer or paths else None
-        fields = {name: _follow(response, path) for name, path in paths.items()}
-        whole = None if http.trajectory else raw
-        fields["text"] = _follow(response, http.answer) if http.answer else whole
-        if fields["text"] is None and not (fields.get("tool_calls") or fields.get("trajectory")):
-            place = http.answer or http.trajectory
-            raise Failure(Kind.REJECTED, f'the response has nothing at "{place}"', raw)
         try:
+            fields = {name: _follow(response, path) for name, path in paths.items()}
+            whole = None if http.trajectory else raw
+            fields["text"] = _follow(response, http.answer) if http.answer else whole
+            if fields["text"] is None and not any(map(fields.get, ("tool_calls", "trajectory"))):
+                place = http.answer or http.trajectory
+                raise Failure(Kind.REJECTED, f'the response has nothing at "{place}"', raw)
             return Exchange(reply_from(fields), raw)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise Failure(Kind.REJECTED, f"the response cannot be read ({error})", raw) from None
 
     async def close(self) -> None:

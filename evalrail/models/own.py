@@ -44,6 +44,8 @@ def reply_from(fields: dict[str, Any]) -> Reply:
         return completed(Reply(**fields))
     except ValidationError as error:
         raise ValueError(" ".join(explain(error))) from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply.") from None
 
 
 def completed(reply: Reply) -> Reply:

@@ -9,7 +9,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    NonNegativeFloat,
     field_validator,
     model_validator,
 )
@@ -21,6 +20,7 @@ from evalrail.schemas.settings import Texts, as_list, as_text
 DEEPEST = 64
 
 TokenCount = Annotated[int, Field(ge=0, lt=2**31)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class ToolCall(BaseModel):
@@ -86,8 +86,8 @@ class Step(BaseModel):
     invalid: str | None = None
     input_tokens: TokenCount | None = None
     output_tokens: TokenCount | None = None
-    cost_usd: NonNegativeFloat | None = None
-    latency: NonNegativeFloat | None = None
+    cost_usd: Amount | None = None
+    latency: Amount | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -130,8 +130,8 @@ class Reply(BaseModel):
     output_tokens: TokenCount | None = None
     cached_tokens: TokenCount | None = None
     reasoning_tokens: TokenCount | None = None
-    cost_usd: NonNegativeFloat | None = None
-    latency: NonNegativeFloat | None = None
+    cost_usd: Amount | None = None
+    latency: Amount | None = None
 
     @field_validator("tool_calls", mode="before")
     @classmethod

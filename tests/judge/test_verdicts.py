@@ -174,7 +174,7 @@ def test_correctness_cannot_be_judged_without_an_answer(keys, fields, able):
 def test_a_rubric_passes_by_its_weighted_mean_whatever_the_judge_concludes(
     accuracy, tone, mean, passed
 ):
-    said = {"scores": {"Accuracy": accuracy, "tone": str(tone)}, "passed": not passed}
+    said = {"scores": {"Accuracy": accuracy, "tone": str(tone), "note": None}, "passed": not passed}
 
     verdict = Judge(model="m", rubric=RUBRIC).read(json.dumps(said), "stop", "")
 

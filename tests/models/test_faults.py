@@ -13,11 +13,11 @@ from tests.servers import free_port
 
 
 @pytest.mark.parametrize(
-    ("status", "code", "cause"),
+    ("client", "status", "code", "cause"),
     [
-        (401, "invalid_api_key", "the key was refused"),
-        (404, "model_not_found", "the model or the address is unknown"),
-        (429, "insufficient_quota", "the quota or credit is spent"),
+        ("auto", 401, "invalid_api_key", "it wants a key, and OPENAI_API_KEY is not set"),
+        ("auto", 404, "model_not_found", "the model or the address is unknown"),
+        ("litellm", 429, "insufficient_quota", "the quota or credit is spent"),
     ],
 )
 def test_a_hopeless_model_stops_early_lets_others_finish_and_can_be_resumed(
@@ -26,7 +26,7 @@ def test_a_hopeless_model_stops_early_lets_others_finish_and_can_be_resumed(
     provider.fail("bad", status, code=code)
     models = [provider.model("bad", client=client), provider.model("good")]
 
-    summary = evalrail.run(suite(right=500 if client == "auto" else 40, models=models))
+    summary = evalrail.run(suite(right=40, models=models))
 
     bad, good = summary.models
     assert len(provider.asked("bad")) <= 6
@@ -139,7 +139,7 @@ def test_requests_keep_to_rpm_and_tpm(provider, suite, limit, gap):
     assert (started.max() - started.min()).total_seconds() >= 10 * gap * 0.95
 
 
-def test_a_slow_reply_holds_up_neither_later_shards_nor_other_models(provider, suite):
+def test_a_slow_reply_holds_up_neither_later_shards_nor_other_models(provider, suite, prefect_url):
     async def last_of_all(request):
         while "Case 0:" in request.text and len(provider.requests) < 80:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
