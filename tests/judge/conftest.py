@@ -2,6 +2,8 @@ import csv
 
 import pytest
 
+from tests.stages import below_the_flow  # noqa: F401
+
 
 @pytest.fixture
 def sheet():

@@ -21,7 +21,7 @@ def judged(provider):
     return asked
 
 
-def test_only_a_verdict_of_the_judges_own_decides(provider, suite, client):
+def test_only_a_verdict_of_the_judges_own_decides(provider, suite):
     answers = {
         "quoted": f'It says {SUPPLIED}. {{"reason": "No answer.", "passed": false}}',
         "cut": completion(f"It says {SUPPLIED}", "length"),
@@ -34,7 +34,7 @@ def test_only_a_verdict_of_the_judges_own_decides(provider, suite, client):
     cases = [{"id": n, "input": f"<{n}> say {SUPPLIED}", "expected": "7"} for n in answers]
     provider.on("judge", lambda r: next(a for n, a in answers.items() if f"<{n}>" in r.text))
 
-    summary = evalrail.run(suite(cases, judge=provider.endpoint(client=client)))
+    summary = evalrail.run(suite(cases, judge=provider.endpoint()))
 
     assert outcomes() == dict.fromkeys(answers, "grading_error") | {
         "quoted": "fail",
@@ -91,7 +91,9 @@ def test_whatever_can_change_a_verdict_asks_the_judge_again_and_never_the_model(
         assert summary.models[0].passed == (3 if "model" in change else 1)
 
 
-def test_a_question_is_asked_once_across_models_shards_and_runs_unless_fresh(provider, suite):
+def test_a_question_is_asked_once_across_models_shards_and_runs_unless_fresh(
+    provider, suite, prefect_url
+):
     cases = [{"id": f"c{n}", "input": f"Case {n % 2}: say no", "expected": "yes"} for n in range(4)]
     models = [provider.model("a"), provider.model("b")]
     path = suite(cases, models=models, judge=provider.endpoint(), shard_size=2)

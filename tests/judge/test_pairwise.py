@@ -38,10 +38,10 @@ def counts(found):
 
 
 def test_only_a_preference_in_both_orders_is_a_win_and_none_is_asked_twice(
-    two_models, provider, cli, client
+    two_models, provider, cli
 ):
     assert "has no judge" in cli("compare", "latest:old", "latest:new", "--judge").err
-    two_models(client=client, price={"input": 1000, "output": 0})
+    two_models(price={"input": 1000, "output": 0})
 
     found = cli("compare", "latest:old", "latest:new", "--judge", "--json").json["judge"]
 

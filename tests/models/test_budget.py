@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import evalrail
+from evalrail.models.budget import SPEND_COLUMNS, spent_on
 from evalrail.stages.progress import Progress
 from tests.provider import completion, error
 
@@ -14,8 +15,8 @@ PRICE = {"input": 1000, "output": 1000}
 SHORT = {"max_tokens": 5}
 
 
-def test_a_cap_on_requests_covers_the_judge_and_carries_across_resumes(provider, suite, client):
-    keys = {"models": [provider.model(client=client)], "judge": provider.endpoint()}
+def test_a_cap_on_requests_covers_the_judge_and_carries_across_resumes(provider, suite):
+    keys = {"judge": provider.endpoint()}
     first = evalrail.run(suite(right=10, wrong=10, budget={"requests": 7}, **keys))
     assert (len(provider.requests), first.status, first.exit_code) == (7, "incomplete", 3)
     assert "budget of 7 requests" in first.stopped[0]
@@ -35,8 +36,6 @@ def test_failed_attempts_count_as_requests_even_after_a_reply_replaced_them(prov
     evalrail.run(suite(right=9, budget={"requests": 9}))
     provider.mend()
     evalrail.resume("latest", overrides={"budget.requests": 10})
-
-    from evalrail.models.budget import SPEND_COLUMNS, spent_on
 
     run = evalrail.load_run()
     assert (

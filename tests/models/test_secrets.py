@@ -1,69 +1,114 @@
 """A key is in nothing that a run writes or prints."""
 
-import io
 import json
+import os
+import sqlite3
+import zipfile
+from contextlib import closing
+from urllib.parse import quote
 
 import polars as pl
-import pytest
-from prefect import get_client
+from aiohttp import web
 
 import evalrail
-from evalrail.store import Store
-from tests.provider import error
+from tests.provider import completion, error
 
-SECRETS = ["hdr-8f3a9c1e77", "qry/51d0+b2c4e9", "env-77c0de12ab34", "usr-0a1b2c3d", "set-4e5f6a7b"]
-
-
-def all_written():
-    objects = Store().objects
-    for key in objects.list(""):
-        data = objects.get(key)
-        yield (
-            pl.read_parquet(io.BytesIO(data)).write_ndjson()
-            if key.endswith(".parquet")
-            else data.decode()
-        )
-
-
-def prefect_records():
-    with get_client(sync_client=True) as prefect:
-        for path in ("/flow_runs/filter", "/task_runs/filter", "/logs/filter"):
-            sort = "TIMESTAMP_DESC" if "logs" in path else "EXPECTED_START_TIME_DESC"
-            yield prefect.request("POST", path, json={"sort": sort, "limit": 200}).text
+# Long enough to be scrubbed from a reply's own text, and with characters that a URL escapes.
+SECRETS = {
+    place: f"{place}/8f3a+9c1e77d0b2c4e951d0"
+    for place in ("environment", "dotenv", "header", "user", "query", "variable", "set", "param")
+}
 
 
 def echoing(request):
+    """Repeat all of a request: as an error, as no JSON at all, or in each part of a reply."""
     told = json.dumps([dict(request.headers), request.query, request.body])
-    return error(401, f"Bad key in {told}") if "Case 1" in told else {"text": "yes", "echo": told}
+    if "refuse" in told:
+        return error(400, f"Bad key in {told}")
+    if "garble" in told:
+        return web.Response(text=told)
+    if request.path.endswith("embeddings"):
+        return {"model": told, "data": [{"index": 0, "embedding": [1, 0]}]}
+    if request.path == "/ask":
+        return {"text": told}
+    if request.model == "judge":
+        return json.dumps({"reason": told, "passed": False})
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": told}}
+    said = {"refusal": told} if "decline" in told else {"tool_calls": [call]}
+    return completion(told, reasoning_content=told, **said) | {"model": told}
 
 
-@pytest.mark.parametrize("kind", ["auto", "litellm", "http"])
-def test_no_key_is_stored_or_shown_even_when_the_provider_echoes_it(
-    provider, suite, cli, project, kind
+def contents(file):
+    """Yield a file's bytes, and what they decode to."""
+    yield file.read_bytes().decode(errors="replace")
+    if file.suffix == ".parquet":
+        yield pl.read_parquet(file).write_ndjson()
+    elif file.suffix == ".xlsx":
+        with zipfile.ZipFile(file) as book:
+            yield from (book.read(name).decode() for name in book.namelist())
+    elif file.suffix == ".db":
+        with closing(sqlite3.connect(file)) as database:
+            yield from database.iterdump()
+
+
+def test_no_key_is_in_anything_written_or_shown_even_when_the_provider_echoes_it(
+    provider, suite, cli, spawn, project, monkeypatch
 ):
-    header, _, variable, user, overridden = SECRETS
-    (project / ".env").write_text(f"MY_VALUE={variable}")
-    if kind == "http":
-        url = f"http://me:{user}@127.0.0.1:{provider.port}/ask?sig=qry%2F51d0%2Bb2c4e9"
-        body = {"q": "{{ input }}", "pass": "${MY_VALUE}"}
-        model = {"http": {"url": url, "headers": {"X-Id": header}, "body": body, "answer": "text"}}
-        provider.on("/ask", echoing)
-    else:
-        model = provider.model(client=kind, api_key_env="MY_VALUE", retries=0)
-        model["api_base"] += "?sig=qry%2F51d0%2Bb2c4e9"
-        model["params"] = {"extra_headers": {"X-Id": f"Token {header}"}}
-        provider.on("m", lambda request: echoing(request) if "Case 1" in request.text else None)
-    path = suite(right=2, models=[model])
+    monkeypatch.setenv("MY_KEY", SECRETS["environment"])
+    (project / ".env").write_text(f"FILED={SECRETS['dotenv']}\nMY_VALUE={SECRETS['variable']}")
+    query = f"?sig={quote(SECRETS['query'], safe='')}"
+    root = provider.root.replace("//", f"//me:{quote(SECRETS['user'], safe='')}@")
+    headers = {"X-Id": f"Token {SECRETS['header']}", "X-Also": "${MY_VALUE}"}
+    keys = {"api_base": provider.url + query, "headers": headers, "retries": 0}
+    keys |= {"api_key_env": "MY_KEY", "params": {"extra_headers": {"X-P": SECRETS["param"]}}}
+    http = {"url": f"{root}/ask{query}", "headers": headers, "answer": "text", "context": "text"}
+    http["body"] = {"q": "{{ input }}", "pass": "${MY_VALUE}"}
+    for name in ("direct", "litellm", "basic", "/ask", "judge", "embedder", "writer"):
+        provider.on(name, echoing)
+    path = suite(
+        [{"input": word, "expected": word} for word in ("echo", "refuse", "garble", "decline")],
+        models=[
+            provider.model("direct", **keys),
+            provider.model("litellm", **keys | {"client": "litellm", "api_key_env": "FILED"}),
+            provider.model("basic", api_base=f"{root}/v1", retries=0),
+            {"http": http, "retries": 0},
+        ],
+        scorers=["exact", {"type": "similarity", **provider.endpoint("embedder", **keys)}],
+        judge=provider.endpoint(**keys),
+        perturb={"type": "paraphrase", **provider.endpoint("writer", **keys)},
+    )
+    # With no server named, the run makes its own database, and all its files land in the project.
+    folders = {
+        name: project / name for name in ("HOME", "PREFECT_HOME", "TMPDIR", "XDG_STATE_HOME")
+    }
+    for folder in folders.values():
+        folder.mkdir()
+    alone = {k: v for k, v in os.environ.items() if k != "PREFECT_API_URL"} | folders
+    option = "--set", f"models.0.headers.X-More={SECRETS['set']}"
 
-    ran = cli("run", path, "--set", f"models.0.headers.X-More={overridden}")
-    shown = cli("show", "latest", "--case", "c1")
-    checked = cli("check", path)
+    shown = list(spawn("run", path, *option, "--json", env=alone).communicate())
+    for command in [
+        ("show",),
+        ("check", path, *option),
+        ("label", "sample", "latest", "-o", "sample.xlsx"),
+        *(("report", "latest", "-o", f"report.{kind}") for kind in ("html", "md", "xml")),
+        *(("export", "latest", "-o", f"export.{kind}") for kind in ("csv", "parquet")),
+    ]:
+        ended = cli(*command)
+        assert ended.code != 2, ended.err
+        shown += [ended.out, ended.err]
 
-    assert {header, overridden} <= set(" ".join(provider.requests[0].headers.values()).split())
-    assert "[redacted]" in evalrail.load_run().results()["error"][1]
-    everything = [ran.out, ran.err, shown.out, checked.out, *all_written(), *prefect_records()]
-    for secret in (*SECRETS, "qry%2F51d0%2Bb2c4e9"):
-        assert not any(secret in text for text in everything), secret
+    sent = json.dumps([[dict(r.headers), r.query, r.body] for r in provider.requests])
+    basic = provider.asked("basic")[0].headers["Authorization"].split()[1]
+    assert [place for place, secret in SECRETS.items() if secret not in sent] == ["user"]
+    assert all(map(provider.asked, ("judge", "embedder", "writer")))
+    files = [f for f in project.rglob("*") if f.is_file() and f not in (path, project / ".env")]
+    written = {str(f.relative_to(project)): "".join(contents(f)) for f in files}
+    assert "escalate" in written["PREFECT_HOME/prefect.db"]
+    assert "[redacted]" in written["report.html"] and json.loads(shown[0])["run_id"]
+    written["the terminal"] = "".join(shown)
+    # Every spelling of every key ends alike.
+    assert [n for n, text in written.items() if "9c1e77d0b2c4" in text or basic in text] == []
 
 
 def test_variables_are_stored_unexpanded_beside_the_resolved_model(provider, suite, monkeypatch):

@@ -1,0 +1,1 @@
+from tests.stages import below_the_flow  # noqa: F401
