@@ -64,12 +64,11 @@ def paid_for(scores: pl.DataFrame) -> float | None:
 def cost_of(
     rows: pl.DataFrame, answered: pl.Expr, reused: pl.Expr, column: str = "cost_usd"
 ) -> float | None:
-    """What was paid. It is unknown if any answer's cost is, and reused ones are free."""
-    cost = pl.col(column)
-    total, unpriced = rows.select(
-        cost.filter(~reused).sum(), unpriced=(answered & ~reused & cost.is_null()).any()
-    ).row(0)
-    return None if unpriced else round(float(total), 10)
+    """What was paid. Reused rows are free. It is unknown if any answer's cost is, or all are."""
+    paid = rows.filter(~reused).select(column, answered=answered)
+    costs = paid[column]
+    unknown = costs.filter(paid["answered"]).has_nulls() or (paid.height and not costs.count())
+    return None if unknown else round(float(costs.sum()), 10)
 
 
 def _tokens(scores: pl.DataFrame) -> Tokens:

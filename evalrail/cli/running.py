@@ -171,7 +171,7 @@ def check(
     say(f"\nThe first request to {result.models[0].name}:", "dim")
     say(json.dumps(result.models[0].request, indent=2, ensure_ascii=False) + "\n")
     grid = table("", "requests", "reusable", "tokens in", "tokens out, at most", "cost")
-    for estimate in filter(None, [*result.models, *result.paraphrases, result.judge]):
+    for estimate in result.estimates:
         name = "the judge, at worst" if estimate is result.judge else plain(estimate.name)
         counts = estimate.requests, estimate.reusable, estimate.input_tokens
         grid.add_row(

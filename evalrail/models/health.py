@@ -74,8 +74,9 @@ class Health:
         """Return the seconds to wait before another attempt, or None if none could succeed."""
         if failure.kind not in _RETRIED:
             return None
-        rounds = attempts - 1 if self.trusted else max(attempts - 1, self._streak // HANDFUL)
-        backoff = min(15.0, 0.25 * 2.0 ** min(rounds, 10)) * random.uniform(0.5, 1)
+        # Waiting as long again as an outage has lasted doubles the wait, however many failed.
+        down = 0 if self.trusted else monotonic() - self._failing_since
+        backoff = min(15.0, max(down, 0.25 * 2.0 ** min(attempts - 1, 10))) * random.uniform(0.5, 1)
         return failure.wait * random.uniform(1, 1.2) if failure.wait else backoff
 
     def _trust_if_quiet(self) -> None:

@@ -97,7 +97,7 @@ def _lines(result: Record) -> Iterator[str]:
                     *map(count, (e.requests, e.reusable)),
                     cost_range(e.min_cost_usd, e.max_cost_usd),
                 ]
-                for e in filter(None, [*result.models, *result.paraphrases, result.judge])
+                for e in result.estimates
             ]
             yield from _table(["", "requests", "reusable", "cost"], rows)
             yield from result.warnings

@@ -28,4 +28,9 @@ class Check(Record):
     models: list[Estimate]
     judge: Estimate | None
     paraphrases: list[Estimate]
+    embeddings: list[Estimate]
     warnings: list[str]
+
+    @property
+    def estimates(self) -> list[Estimate]:
+        return [*self.models, *self.paraphrases, *self.embeddings, *filter(None, [self.judge])]

@@ -1,5 +1,6 @@
 """What a suite would send and cost, without sending anything."""
 
+from statistics import mean
 from typing import Any
 
 import orjson
@@ -10,6 +11,7 @@ from evalrail.judge.judge import unanswered
 from evalrail.models.source import Source
 from evalrail.models.tokens import count_request_tokens, count_tokens
 from evalrail.schemas.estimate import Check, Estimate
+from evalrail.schemas.keys import to_json
 from evalrail.stages.begin import rehearse
 from evalrail.stages.gate_checks import gate_warnings
 from evalrail.stages.job import Job
@@ -43,13 +45,13 @@ def check(plan: Plan) -> Check:
         request = orjson.loads(source.scrubber.text(source.bodies(first)[0]))
         asked = prompted(job, name, sample)
         models.append(_of_a_model(source, count, asked, reusable=reusable, request=request))
-    judge = None
+    # At worst every reply fails the rules, differs from the rest, and is as long as it may be.
+    replies, judge = count * len(models), None
+    longest = mean(source.most_output or 0 for source in job.sources.values())
     if suite.judge and job.judge:
-        # At worst every reply fails the rules, and is as long as its model allows.
-        blank = unanswered(sample)
-        longest = [source.most_output or 0 for source in job.sources.values()]
-        replies = sum(longest) / len(longest)
-        judge = estimate_of(job.judge, count * len(models), suite.judge.prompts(blank), replies)
+        judge = estimate_of(job.judge, replies, suite.judge.prompts(unanswered(sample)), longest)
+    texts = replies + plan.cases["expected"].explode().drop_nulls().n_unique()
+    answers = pl.Series([to_json(each) for each in sample["expected"].list.first()])
     return Check(
         suite=suite.name,
         cases=plan.cases.height,
@@ -57,6 +59,7 @@ def check(plan: Plan) -> Check:
         models=models,
         judge=judge,
         paraphrases=[_of_paraphrases(job, *each) for each in rewording],
+        embeddings=[estimate_of(e, texts, answers, longest) for e in job.embedders.values()],
         warnings=warnings,
     )
 

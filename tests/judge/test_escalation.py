@@ -61,7 +61,7 @@ def test_an_outage_gives_bounds_and_a_resume_asks_only_what_is_missing(provider,
 
     [model] = summary.models
     assert (model.pass_rate, model.pass_rate_upper, model.outcomes.grading_error) == (0.6, 1, 4)
-    assert summary.exit_code == 3
+    assert (summary.exit_code, model.judge.cost_usd) == (3, None)
 
     provider.on("judge", lambda request: "Hm." if "Case 8" in request.text else None)
     assert evalrail.resume("latest").models[0].outcomes.grading_error == 1

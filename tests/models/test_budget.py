@@ -93,13 +93,20 @@ def test_check_prices_a_run_and_its_judge_and_sends_nothing(provider, suite, pro
     models = [provider.model(price=PRICE), provider.model("unpriced")]
     judge = provider.endpoint(price=PRICE, params={"max_tokens": 50})
 
-    result = evalrail.check(suite(cases, models=models, judge=judge, params=SHORT, repeats=2))
+    scorers = [{"type": "similarity", **provider.endpoint("embedder", price=PRICE)}]
+
+    result = evalrail.check(
+        suite(cases, models=models, judge=judge, scorers=scorers, params=SHORT, repeats=2)
+    )
 
     priced, unpriced = result.models
     assert (priced.requests, priced.input_tokens, priced.max_output_tokens) == (20, 60, 100)
     assert (priced.min_cost_usd, priced.max_cost_usd) == pytest.approx((0.06, 0.16))
     assert (unpriced.min_cost_usd, unpriced.max_cost_usd) == (None, None)
     assert (result.judge.requests, result.judge.max_output_tokens) == (40, 2000)
+    # Forty replies and one expected answer, each taken for that answer and five tokens more.
+    [embeddings] = result.embeddings
+    assert (embeddings.requests, embeddings.max_cost_usd) == (41, pytest.approx(41 * 0.006))
     assert priced.request["messages"] == [{"role": "user", "content": "one two three"}]
     assert provider.requests == []
     assert not (project / ".evalrail").exists()
@@ -119,7 +126,7 @@ def test_a_cap_given_with_set_is_not_lifted_by_a_plain_resume(provider, suite, c
     refused = cli("resume", "latest")
 
     assert (refused.code, len(provider.requests)) == (2, 5)
-    assert "--set for budget.requests" in refused.err
+    assert "--set budget.requests=5" in refused.err
     assert cli("resume", "latest", "--set", "budget=null").code == 0
 
 
