@@ -7,11 +7,13 @@ x-evalrail: &evalrail
   build: {context: .., dockerfile: deployments/Dockerfile}
   init: true
   restart: unless-stopped
+  # Flows save their replies before they end.
+  stop_grace_period: 30s
 
 x-environment: &environment
   PREFECT_API_URL: http://prefect:4200/api
   PREFECT_API_AUTH_STRING: evalrail:${PREFECT_PASSWORD:?}
-  AWS_ENDPOINT_URL: http://s3:9000
+  AWS_ENDPOINT_URL: http://s3:8333
   AWS_ACCESS_KEY_ID: evalrail
   AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:?}
   AWS_DEFAULT_REGION: us-east-1
@@ -35,12 +37,12 @@ services:
       retries: 20
 
   s3:
-    image: minio/minio
+    image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    command: server /data
+    command: mini -dir=/data -webdav=false -admin.ui=false
     environment:
-      MINIO_ROOT_USER: evalrail
-      MINIO_ROOT_PASSWORD: ${S3_PASSWORD:?}
+      AWS_ACCESS_KEY_ID: evalrail
+      AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:?}
     volumes: [s3:/data]
 
   # From evalrail's own image, so that the server and its clients are of one version.
@@ -48,7 +50,9 @@ services:
     <<: *evalrail
     command: prefect server start --host 0.0.0.0
     environment:
-      PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${POSTGRES_PASSWORD:?}@postgres/prefect
+      PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect@postgres:5432/prefect
+      # Not in the URL, where an @ or a / would break it.
+      PGPASSWORD: ${POSTGRES_PASSWORD:?}
       PREFECT_SERVER_API_AUTH_STRING: evalrail:${PREFECT_PASSWORD:?}
       PREFECT_UI_API_URL: /api
       PREFECT_UI_STATIC_DIRECTORY: /home/evalrail/ui
@@ -73,7 +77,7 @@ services:
       - -ec
       - |
         prefect work-pool inspect evalrail > /dev/null || prefect work-pool create evalrail --type process
-        python -c "
+        AWS_MAX_ATTEMPTS=10 python -c "
         import boto3
         s3 = boto3.client('s3')
         if 'evals' not in [bucket['Name'] for bucket in s3.list_buckets()['Buckets']]:
@@ -96,7 +100,9 @@ services:
   worker:
     <<: *evalrail
     command: prefect worker start --pool evalrail --limit 4
-    environment: *environment
+    environment:
+      <<: *environment
+      OPENAI_API_KEY: ${OPENAI_API_KEY:-}
     depends_on:
       setup: {condition: service_completed_successfully}
 
