@@ -25,8 +25,8 @@ TARGETED = [
 ]
 QUERIES = {
     "one run's replies": ["SELECT max(length(text)) FROM replies", "--run", "latest"],
-    "the last day's cost": [f"SELECT sum(cost_usd) FROM models WHERE run_started_at > '{DAY_AGO}'"],
-    "every run's cost": ["SELECT suite, sum(cost_usd) FROM models GROUP BY 1"],
+    "the last day's cost": [f"SELECT sum(cost_usd) FROM runs WHERE run_started_at > '{DAY_AGO}'"],
+    "every run's cost": ["SELECT suite, sum(cost_usd) FROM runs GROUP BY 1"],
     "every run's scores": ["SELECT outcome, count(*) FROM scores GROUP BY 1"],
 }
 

@@ -11,7 +11,7 @@ from evalrail.analysis.rates import PASSED, Basis, on_basis
 from evalrail.analysis.sides import Side
 from evalrail.analysis.slices import slice_changes
 from evalrail.analysis.summary import latency_of
-from evalrail.analysis.wording import causes, chance, flips, moved, points
+from evalrail.analysis.wording import causes, chance, flips, moved, unseen
 from evalrail.errors import InputError
 from evalrail.files.problems import counted
 from evalrail.schemas.change import Change
@@ -52,7 +52,7 @@ def comparison(
     better = pairs.filter(RESOLVED, MOVE > 0).sort(-MOVE, maintain_order=True)
     shown = [some.slice(0, limit) for some in (worse, better)]
     cases = _changed_cases(pl.concat(shown), old, new, basis)
-    notes = list(_notes(pairing, change))
+    notes = list(_notes(pairing, change, old, new))
     if not alike:
         notes.insert(0, "These were graded differently, so the change is not the model's alone.")
     elif used is not then:
@@ -107,12 +107,21 @@ def _conclusion(change: Change, worse: pl.DataFrame, alike: bool) -> str:
     if change.p_value_of_rise <= LEVEL:
         return f"{found}, a significant rise ({chance(change.p_value_of_rise)})."
     p = chance(min(change.p_value, change.p_value_of_rise))
-    within = f", which could be chance ({p})" if change.difference else ""
-    unseen = f"a drop under about {points(change.detectable or 0)} could go unseen"
-    return f"{found}{within}; {unseen}{causes(worse)}."
+    if change.interval and not change.interval[0] <= 0 <= change.interval[1]:
+        found += f", a borderline change: its interval leaves out 0, but the exact test gives {p}"
+    elif change.difference:
+        found += f", which could be chance ({p})"
+    return f"{found}{f'; {unseen(change)}' * ((change.difference or 0) <= 0)}{causes(worse)}."
 
 
-def _notes(pairing: Pairing, change: Change) -> Iterator[str]:
+def _notes(pairing: Pairing, change: Change, *sides: Side) -> Iterator[str]:
+    cut = (side.scores.select("case_id", "outcome").filter(outcome="truncated") for side in sides)
+    before, after = (rows.join(pairing.pairs, "case_id", "semi").height for rows in cut)
+    if before or after:
+        yield (
+            f"The token limit cut off {before:,} of the baseline's replies and {after:,} of the "
+            "candidate's, and none of those passes."
+        )
     if change.unresolved:
         yield f"Left out: {counted(change.unresolved, 'case')} with an unresolved reply."
     if changed := len(pairing.changed):

@@ -10,7 +10,7 @@ from evalrail.analysis.gate import Gate
 from evalrail.analysis.pairs import change_of, extremes, regressions
 from evalrail.analysis.rates import is_whole
 from evalrail.analysis.significance import holm
-from evalrail.analysis.wording import causes, chance, flips, moved, points, signed
+from evalrail.analysis.wording import causes, chance, flips, left_out, moved, points, signed, unseen
 from evalrail.files.problems import counted
 from evalrail.schemas.change import Change
 from evalrail.schemas.record import Verdict
@@ -118,6 +118,8 @@ def _rulings(test: _Test, model: Evidence, against: str) -> Iterator[Ruling]:
             why += f", with errors in {unresolved} counted {side} it"
         if change.regressed and (at_worst != "pass" or test.scope is model.whole):
             why += causes(regressions(test.pairs))
+        if test.scope is model.whole and model.model.baseline:
+            why += left_out(model.model.baseline)
         if test.scope is model.whole and (pin := model.model.since_pin) and pin.paired:
             why += f"; since the pinned run it {moved(pin)}"
         yield at_worst, f"{opening} {moved(change)} ({flips(change)}){why}."
@@ -128,7 +130,7 @@ def _by_significance(change: Change, significant: bool) -> Ruling:
     if significant:
         return "fail", f", a significant drop ({p})"
     lesser = f", not a significant drop ({p})" if (change.difference or 0) < 0 else ""
-    return "pass", f"{lesser}; a drop under about {points(change.detectable or 0)} could go unseen"
+    return "pass", f"{lesser}; {unseen(change)}"
 
 
 def _by_interval(change: Change, drop: float) -> Ruling:

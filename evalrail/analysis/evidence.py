@@ -8,7 +8,7 @@ import polars as pl
 
 from evalrail.analysis.gate import Gate, Limits
 from evalrail.analysis.pairs import change_of, pair, regressions
-from evalrail.analysis.rates import on_basis
+from evalrail.analysis.rates import OPEN, PASSED, on_basis
 from evalrail.analysis.sides import Side
 from evalrail.schemas.case import matching
 from evalrail.schemas.change import Against, Regression
@@ -61,9 +61,9 @@ def gather(
     (baseline, pinned), pairs, found = baselines, None, {}
     if isinstance(baseline, Baseline):
         pairs = pair(baseline.side, side, gate.basis).pairs
-        found["baseline"] = _against(baseline, pairs)
+        found["baseline"] = against(baseline, side, pairs)
     if pinned:
-        found["since_pin"] = _against(pinned, pair(pinned.side, side, gate.basis).pairs)
+        found["since_pin"] = against(pinned, side, pair(pinned.side, side, gate.basis).pairs)
     scores, slices = on_basis(scores, gate.basis), []
     for part in gate.slices:
         ids = side.cases.filter(matching(part.where))["id"]
@@ -81,12 +81,16 @@ def gather(
     )
 
 
-def _against(baseline: Baseline, pairs: pl.DataFrame) -> Against:
+def against(baseline: Baseline, candidate: Side, pairs: pl.DataFrame) -> Against:
     worst = regressions(pairs).head(WORST).with_columns(pl.col("input").str.head(EXCERPT))
+    rest = candidate.scores.select("case_id", "graded", failed=~PASSED & ~OPEN).filter("graded")
+    rest = rest.join(pairs, "case_id", "anti")
     return Against(
         **dict(change_of(pairs)),
         run_id=baseline.side.graded.run_id,
         model=baseline.side.graded.model,
         regraded=baseline.regraded,
+        unpaired=rest["case_id"].n_unique(),
+        unpaired_failing=rest.filter("failed")["case_id"].n_unique(),
         worst=[Regression(**row) for row in worst.iter_rows(named=True)],
     )

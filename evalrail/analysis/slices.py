@@ -103,9 +103,10 @@ def _labels(cases: pl.DataFrame, most: int = FEW_VALUES) -> Iterator[str]:
     """Yield the columns that sort cases into a few kinds, as ids and free text do not."""
     sample = _sample(cases)
     for column in _columns(sample):
-        kinds = _values(sample, column)["value"].n_unique()
+        values = _values(sample, column)["value"]
+        recurring = 0 < 2 * values.drop_nulls().n_unique() <= min(values.count(), sample.height)
         # A note that few cases have can pass for a label in the sample.
-        if 1 < kinds <= min(most, sample.height / 2) and column != "cluster":
+        if recurring and 1 < values.n_unique() <= most and column != "cluster":
             every = cases.select(pl.col("metadata").unique()).select(values_of(column).explode())
             if cases.height <= SAMPLE or every.n_unique() <= most:
                 yield column

@@ -3,7 +3,7 @@
 import polars as pl
 
 from evalrail.files.problems import counted
-from evalrail.schemas.change import Change
+from evalrail.schemas.change import Against, Change
 
 _CAUSES = {"truncated": "cut off by the token limit", "refused": "refused", "empty": "empty"}
 
@@ -34,6 +34,20 @@ def moved(change: Change) -> str:
 def flips(change: Change) -> str:
     paired = counted(change.paired, "case")
     return f"{change.regressed:,} of {paired} regressed, {change.improved:,} improved"
+
+
+def unseen(change: Change) -> str:
+    if (least := change.detectable or 0) >= 1:
+        return "these are too few cases to show any drop"
+    return f"a drop under about {points(least)} could go unseen"
+
+
+def left_out(change: Against) -> str:
+    """Return a clause on the cases that the baseline lacks, or nothing."""
+    if not change.unpaired:
+        return ""
+    cases = counted(change.unpaired, "new or changed case was", "new or changed cases were")
+    return f"; {cases} not compared, of which {change.unpaired_failing:,} did not pass"
 
 
 def causes(regressed: pl.DataFrame) -> str:

@@ -27,7 +27,7 @@ LISTED = 1000
 
 def compare(
     baseline: Named,
-    candidate: Named = "latest",
+    candidate: "Named | None" = None,
     *,
     store: str | Path | None = None,
     by: str | Sequence[str] | None = None,
@@ -40,6 +40,8 @@ def compare(
 ) -> Comparison:
     """Pair two runs, or two models of one run, case by case. Each is RUN or RUN:MODEL.
 
+    With no `candidate`, a run's two models are compared, or else the baseline and `latest`.
+
     `baseline` may also be `pinned` or `previous`. `by` names the metadata columns to slice by,
     and defaults to those with few values. `limit` bounds how many regressed and improved cases
     come with their replies. Runs that were graded differently are refused, unless `as_graded`.
@@ -49,7 +51,7 @@ def compare(
     if rate not in ("judged", "rules"):
         raise InputError(f'There is no rate "{rate}" to compare. Choose judged or rules.')
     opened, baseline = Store(store), name_of(baseline)
-    new = baselines.named(opened, name_of(candidate))
+    new = baselines.named(opened, name_of(candidate or "latest"))
     if baseline in ("pinned", "previous"):
         try:
             old = baselines.baseline_of(opened, baseline, new.run, _only(new))
@@ -57,7 +59,8 @@ def compare(
             raise NotFoundError(f"There is no baseline: {error}") from None
         old = replace(old, models=[old.model_for(_only(new))])
     else:
-        old, new = _one_model_each(baselines.named(opened, baseline), new)
+        old = baselines.named(opened, baseline)
+        old, new = _one_model_each(old, old if len(old.models) == 2 and not candidate else new)
     columns = [by] if isinstance(by, str) else by
     result = comparison(opened, old, new, by=columns, basis=rate, as_graded=as_graded, limit=limit)
     if not judge:

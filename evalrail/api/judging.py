@@ -64,8 +64,7 @@ def preferences(
     progress: Progress | None,
 ) -> Pairwise:
     """Ask the judge of a suite, by default the candidate's own, which replies are better."""
-    if suite is None and not ((suite := new.run.suite_path) and Path(suite).is_file()):
-        raise InputError(f"The suite of run {new.run.run_id} is not here. Name it with --with.")
+    suite = suite or new.run.suite_file()
     grading = suite if isinstance(suite, Grading) else Grading.load(suite, overrides)
     return judge_pairs(Job(grading, store, progress), _side(store, old), _side(store, new), listed)
 

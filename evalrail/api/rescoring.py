@@ -31,13 +31,13 @@ def rescore(
 ) -> "list[Rescored]":
     """Grade runs by a suite's scorers, judge, gate and corrected answers.
 
+    `suite` defaults to the file that the runs were started from, as it is now.
+
     In place of `runs`, `of_suite` takes all runs of the suite with that name, oldest first, or
     those `since` a date. Each gets a new current scoring and keeps its old ones. No model under
     test is called, and a `dry_run` calls no judge either and writes nothing. A run that cannot be
     graded comes back with an `error`, unless none can, which is raised.
     """
-    if suite is None:
-        raise InputError("Give the suite whose grading is to be applied.")
     if bool(runs) == bool(of_suite) or (since and not of_suite):
         raise InputError("Name the runs, or else give --suite NAME with an optional --since DATE.")
     if not dry_run:
@@ -47,10 +47,11 @@ def rescore(
     from evalrail.store import Store
     from evalrail.suite import Grading
 
-    grading = suite if isinstance(suite, Grading) else Grading.load(suite, overrides)
     opened = Store(store, draft=dry_run)
     names = names_of(runs or (), scoring=False)
     run_ids = [opened.runs.identify(name) for name in names] or runs_of(opened, of_suite, since)
+    suite = suite or _own_suite(opened, run_ids)
+    grading = suite if isinstance(suite, Grading) else Grading.load(suite, overrides)
     if dry_run:
         from evalrail.stages.preview import Preview
 
@@ -59,6 +60,15 @@ def rescore(
     from evalrail.flows.launch import launch_rescoring
 
     return launch_rescoring(rescoring_job(Job(grading, opened, progress), fresh), run_ids)
+
+
+def _own_suite(store: "Store", run_ids: list[str]) -> Path:
+    from evalrail.store.codec import side_by_side
+
+    files = {run.suite_file() for run in side_by_side(store.runs.get, run_ids)}
+    if len(files) > 1:
+        raise InputError("These runs were started from different suites. Name one with --with.")
+    return files.pop()
 
 
 def runs_of(store: "Store", suite: str | None, since: str | date | None) -> list[str]:

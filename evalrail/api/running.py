@@ -71,10 +71,8 @@ def resume(
     from evalrail.store import Store
 
     stored = Store(store).runs.resolve(name_of(run, scoring=False))
-    if suite is None and not (stored.suite_path and Path(stored.suite_path).is_file()):
-        raise InputError(f"The suite of run {stored.run_id} is not here. Name it with --with.")
     models = [model.name for model in stored.models]
-    loaded = load_suite(suite or str(stored.suite_path), overrides, models)
+    loaded = load_suite(suite or stored.suite_file(), overrides, models)
     return _launch(loaded, store, _options(run_id=stored.run_id), dask, progress)
 
 

@@ -16,6 +16,7 @@ from evalrail.schemas.summary import Outcomes, Purpose
 from evalrail.schemas.tables import CASES, REPLIES, SCORES
 from evalrail.store.codec import side_by_side
 from evalrail.store.replies import replies_log
+from evalrail.store.runs import run_folder
 
 Columns = dict[str, Any]
 
@@ -41,6 +42,17 @@ _MODELS: Columns = {
     "outcomes": pl.Struct(dict.fromkeys(Outcomes().model_dump(), pl.Int64)),
     **dict.fromkeys(["score", "cost_usd", "latency_p50", "latency_p95"], pl.Float64),
     **dict.fromkeys(["input_tokens", "output_tokens"], pl.Int64),
+}
+_PAYMENTS: Columns = {"kind": pl.String} | {
+    name: REPLIES.polars[name]
+    for name in (
+        "model",
+        "provider_model",
+        "cost_usd",
+        "input_tokens",
+        "output_tokens",
+        "finished_at",
+    )
 }
 
 
@@ -78,17 +90,36 @@ class View:
 
 
 def _runs(run: Run) -> Iterator[Piece]:
-    manifest, summary = run.manifest, run.summary
-    row = dict(manifest) | dict(summary)
-    row |= {
-        "models": [model.name for model in manifest.models],
-        "cases": manifest.cases.count,
-        "grading": run.scoring and run.scoring.grading,
-        "costs": dict.fromkeys(get_args(Purpose), 0) | summary.costs if summary.costs else None,
-        "settings": to_json(manifest.settings),
-        "summary": summary.model_dump_json(),
-    }
-    yield Piece({}, partial(_frame, [row], _RUNS))
+    def read(columns: list[str]) -> pl.DataFrame:
+        """Labels and the manifest each take a request, so they are read only if wanted."""
+        summary = run.summary if {"gate", "gate_reason", "summary"} & {*columns} else run.as_graded
+        row = dict(summary) | {
+            "models": [model.name for model in summary.models],
+            "cases": run.case_set.count,
+            "grading": run.scoring and run.scoring.grading,
+            "costs": dict.fromkeys(get_args(Purpose), 0) | summary.costs if summary.costs else None,
+            "summary": "summary" in columns and summary.model_dump_json(),
+        }
+        if {*columns} - row.keys():
+            row = dict(run.manifest) | row | {"settings": to_json(run.manifest.settings)}
+        return _frame([row], _RUNS, columns)
+
+    yield Piece({}, read)
+
+
+def _payments(run: Run) -> Iterator[Piece]:
+    def read(columns: list[str]) -> pl.DataFrame:
+        folder = run_folder(run.as_graded.run_id)
+        rows = run.store.replies.paid(folder, [*_PAYMENTS, "run_id", "error"])
+        recorded = [model.name for model in run.manifest.models if model.kind == "recorded"]
+        return rows.filter(
+            # A row with no run is a receipt for a verdict that a baseline's own folder holds.
+            pl.col("run_id").is_not_null(),
+            pl.col("error").is_null() | pl.col("cost_usd").is_not_null(),
+            ~(pl.col("model").is_in(recorded) & (pl.col("kind") == "replies")),
+        ).select(columns)
+
+    yield Piece({}, read)
 
 
 def _models(run: Run) -> Iterator[Piece]:
@@ -142,4 +173,5 @@ VIEWS = {
     "scores": View(dict(SCORES.polars), _scores),
     "results": View(RESULTS, partial(_by_shard, Run.results_of)),
     "variants": View(VARIANTS, partial(_by_shard, Run.results_of, varied=True)),
+    "payments": View(_PAYMENTS, _payments),
 }

@@ -20,7 +20,13 @@ def compare(
     baseline: Annotated[
         str, Argument(metavar="BASELINE", help="RUN, RUN:MODEL, pinned or previous.")
     ],
-    candidate: Annotated[str, Argument(metavar="CANDIDATE", help="RUN or RUN:MODEL.")] = "latest",
+    candidate: Annotated[
+        str | None,
+        Argument(
+            metavar="[CANDIDATE]",
+            help="RUN or RUN:MODEL. Default: the other of the baseline's two models, or latest.",
+        ),
+    ] = None,
     by: By = None,
     rate: Annotated[
         Literal["judged", "rules"], Option(help="Count the judge's passes, or the rules' alone.")

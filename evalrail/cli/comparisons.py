@@ -25,10 +25,10 @@ def show_comparison(result: Comparison) -> None:
             shown = (UNKNOWN if value is None else plain(to_json(value), 70) for value in values)
             grid.add_row(plain(setting.name, 40), *shown)
         show_table(grid)
-    if result.slices:
-        _show_slices(result)
     _show_cases("Regressed", result.regressed, result.regressed_cases, "red")
     _show_cases("Improved", result.improved, result.improved_cases, "green")
+    if result.slices:
+        _show_slices(result)
     say()
     for kind in ("added", "removed", "changed"):
         if ids := getattr(result, kind):

@@ -27,7 +27,8 @@ def sql(
 ) -> None:
     """Query the store with SQL.
 
-    The views are runs, models, cases, replies, scores and results, which joins the last three.
+    The views are runs, models, cases, replies, scores, results (those three joined), variants and
+    payments.
     """
     from evalrail.api import querying
     from evalrail.files.writing import write_table

@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 from evalrail.api import rescoring as api
 from evalrail.cli import options
 from evalrail.cli.console import plain, print_json, say, show_table, table
-from evalrail.report.figures import UNKNOWN, cost_range, count, span
+from evalrail.report.figures import UNKNOWN, cost_range, count, percent, span
 
 if TYPE_CHECKING:
     from evalrail.schemas.estimate import Estimate
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
 
 
 def rescore(
-    suite: Annotated[
-        Path, Option("--with", metavar="SUITE", help="The suite whose grading is applied.")
-    ],
     runs: Annotated[
         list[str] | None, Argument(metavar="[RUN]...", help="The runs to grade again.")
+    ] = None,
+    suite: Annotated[
+        Path | None,
+        Option("--with", metavar="SUITE", help="Whose grading to apply. Default: the runs' own."),
     ] = None,
     of_suite: Annotated[
         str | None, Option("--suite", metavar="NAME", help="All runs of this suite, for RUN.")
@@ -69,11 +70,11 @@ def rescore(
 
 
 def _show_rates(results: "Sequence[Rescored]") -> None:
-    headers = "run", "started (UTC)", "model", "before", "after", "now pass", "now fail", "gate"
+    headers = "run", "day (UTC)", "model", "before", "after", "now pass", "now fail", "gate"
     grid = table(*headers, left=3)
     grid.columns[0].no_wrap = True
     for result in results:
-        run = result.run_id, f"{result.started_at:%Y-%m-%d %H:%M}" if result.started_at else UNKNOWN
+        run = result.run_id, f"{result.started_at:%Y-%m-%d}" if result.started_at else UNKNOWN
         gate = result.gate or UNKNOWN
         if result.earlier_gate not in (None, result.gate):
             gate += f", was {result.earlier_gate}"
@@ -84,23 +85,29 @@ def _show_rates(results: "Sequence[Rescored]") -> None:
             flipped = count(change.to_pass), count(change.to_fail)
             grid.add_row(*run, plain(change.model, 40), *rates, *flipped, gate)
             run, gate = ("", ""), ""
+            alone = change.rules_before, change.rules_after
+            if alone[0] != alone[1] and alone != (change.before, change.after):
+                grid.add_row(*run, "  by rules alone", *map(percent, alone), style="dim")
     show_table(grid)
 
 
 def _show_flips(results: "Sequence[Rescored]", most: int) -> None:
     """A corrected answer flips one case in every run, so each kind of flip is shown once."""
-    runs: dict[tuple[str, str, str, str], set[str]] = defaultdict(set)
+    runs: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for result in results:
         for change in result.changes:
             for flip in change.flips:
-                runs[flip.case_id, change.model, flip.before, flip.after].add(result.run_id)
+                case = flip.case_id, flip.input or "", change.model
+                runs[*case, flip.before, flip.after].add(result.run_id)
+    if not runs and not any(result.error or result.estimates for result in results):
+        say("\nNo reply went from pass to fail, or back.")
     if not (shown := sorted(runs, key=lambda flip: -len(runs[flip]))[:most]):
         return
     say()
-    grid = table("flipped case", "model", "before", "after", "runs", left=4)
+    grid = table("flipped case", "input", "model", "before", "after", "runs", left=5)
     for kind in shown:
         style = "green" if kind[-1] == "pass" else "red"
-        grid.add_row(*(plain(text, 40) for text in kind), count(len(runs[kind])), style=style)
+        grid.add_row(*(plain(text, 36) for text in kind), count(len(runs[kind])), style=style)
     show_table(grid)
     last = [result for result in results if any(c.flips for c in result.changes)][-1]
     if not last.dry_run:
@@ -137,7 +144,7 @@ def _show_estimates(results: "Sequence[Rescored]") -> None:
         most = _total([estimate.max_cost_usd for estimate in estimates])
         requests = sum(estimate.requests for estimate in estimates)
         say(f"Requests to {name}: {requests:,}. Cost: {cost_range(least, most)}.")
-    waiting = "The rates span what it could answer." if by_name else "Nobody would be asked."
+    waiting = "The rates span what it could answer." if by_name else "It would send no requests."
     say(f"This was a dry run, and nothing was written. {waiting}", "bold")
 
 

@@ -48,6 +48,8 @@ def import_log(
         cases, replies = tables.cases_of(log), tables.replies_of(log)
         scores = tables.scores_of(log, cases, replies, deciding)
         run = _manifest(log, path, cases, replies)
+        # A name with half a surrogate pair must fail here, before any file is written.
+        run.model_dump_json()
     store.check_writable()
     if run.run_id in store.runs.deleted():
         erase(store, [run.run_id])

@@ -8,8 +8,8 @@ import polars as pl
 
 from evalrail.analysis.baselines import Choice, baseline_of, graded, named
 from evalrail.analysis.comparison import graded_alike
-from evalrail.analysis.pairs import change_of, pair, regressions
-from evalrail.analysis.rates import Basis
+from evalrail.analysis.evidence import Baseline, against
+from evalrail.analysis.pairs import pair, regressions
 from evalrail.analysis.results import StoredRun
 from evalrail.analysis.sides import Side
 from evalrail.errors import DamagedError, InputError
@@ -43,28 +43,25 @@ def shifts(run: StoredRun) -> dict[str, Shift]:
 def _shift(run: StoredRun, scoring: Scoring, model: ModelSummary) -> Shift | None:
     if gated := model.baseline:
         with suppress(InputError, DamagedError):
-            pairs = _pairs(run, scoring, model, named(run.store, f"{gated.run_id}:{gated.model}"))
-            return None if pairs is None else Shift(gated, regressions(pairs)["case_id"])
+            found = _from(run, scoring, model, named(run.store, f"{gated.run_id}:{gated.model}"))
+            return found and Shift(gated, found.regressed)
         # The baseline has been deleted since, but the gate kept what it found.
         return Shift(gated, pl.Series([case.case_id for case in gated.worst], dtype=pl.String))
     for name in ("pinned", "previous"):
         with suppress(InputError, DamagedError):
             choice = baseline_of(run.store, name, run.manifest, model.name, within=RUNS)
             earlier = choice.run.started_at <= run.manifest.started_at
-            if earlier and (pairs := _pairs(run, scoring, model, choice)) is not None:
-                where = {"run_id": choice.run.run_id, "model": choice.model_for(model.name)}
-                change = Against.model_validate(dict(change_of(pairs)) | where)
-                return Shift(change, regressions(pairs)["case_id"])
+            if earlier and (found := _from(run, scoring, model, choice)):
+                return found
     return None
 
 
-def _pairs(
-    run: StoredRun, scoring: Scoring, model: ModelSummary, choice: Choice
-) -> pl.DataFrame | None:
+def _from(run: StoredRun, scoring: Scoring, model: ModelSummary, choice: Choice) -> Shift | None:
     name, then = choice.model_for(model.name), graded(choice)
     if (choice.run.run_id, name) == (run.manifest.run_id, model.name):
         return None
     old = graded_alike(Side.stored(run.store, choice.run, name, then), then, scoring)[0]
+    new = Side.stored(run.store, run.manifest, model.name, scoring)
     by_rules = model.baseline and (scoring.settings.get("gate") or {}).get("rate") == "rules"
-    basis: Basis = "rules" if by_rules else "judged"
-    return pair(old, Side.stored(run.store, run.manifest, model.name, scoring), basis).pairs
+    pairs = pair(old, new, "rules" if by_rules else "judged").pairs
+    return Shift(against(Baseline(old, regraded=False), new, pairs), regressions(pairs)["case_id"])

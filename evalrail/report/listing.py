@@ -47,7 +47,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class SuiteState:
-    """A suite's last graded run, with its worst model's verdict."""
+    """A suite's last full run that no release started, with its worst model's verdict."""
 
     summary: Summary
     light: Light
@@ -76,6 +76,9 @@ def suite_states(store: Store, newest: Sequence[StoredRun]) -> Iterable[SuiteSta
     """`newest` is the newest run of each suite."""
     for run in newest:
         scorings = past(store, run.summary.suite, min(RUNS, max(3, SHARED_RUNS // len(newest))))
-        if not run.scoring and scorings:
-            run = next(iter(listed(store, [scorings[-1].summary.run_id])), run)
+        # A release's candidate, or a partial run, says little of how the suite stands.
+        graded = [scoring.summary for scoring in scorings]
+        usual = [s for s in graded if s.origin != "trigger" and not s.partial] or graded
+        if usual and usual[-1].run_id != run.summary.run_id:
+            run = next(iter(listed(store, [usual[-1].run_id])), run)
         yield SuiteState(run.summary, Overview(run).lights[0], trend_of(scorings))

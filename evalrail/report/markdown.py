@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from evalrail.analysis.wording import flips, moved
+from evalrail.analysis.wording import flips, left_out, moved
 from evalrail.files.problems import counted
 from evalrail.report.browsing import Filters
 from evalrail.report.overview import Overview
@@ -44,7 +44,8 @@ def _blocks(view: Overview) -> Iterator[str]:
         yield _prose(cost)
     for name, shift in view.shifts.items():
         change, some = shift.change, ", ".join(map(_quoted, shift.regressed.head(10)))
-        told = f"Against run {change.run_id}, {name} {moved(change)} ({flips(change)})."
+        told = f"Against run {change.run_id}, {name} {moved(change)} ({flips(change)})"
+        told += f"{left_out(change)}."
         yield _prose(told) + f" Regressed: {some}{', …' * (change.regressed > 10)}" * bool(some)
     yield from (f"> {_prose(remark)}" for remark in (*view.warnings, *view.remarks))
     yield from _diagnosis(view)

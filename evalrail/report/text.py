@@ -1,6 +1,7 @@
 """Text from cases and replies, made fit to show."""
 
 import re
+from collections.abc import Sequence
 
 _CONTROLS = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -13,6 +14,11 @@ def plain(text: object, longest: int | None = None) -> str:
     if longest and len(shown := " ".join(shown.split())) > longest:
         shown = f"{shown[: longest // 2 - 2]} … {shown[1 - longest // 2 :]}"
     return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], shown.replace("\r\n", "\n"))
+
+
+def first_few(names: Sequence[str], most: int = 5, total: int = 0) -> str:
+    """List some names, and show that there are more. `total` counts any that were not given."""
+    return ", ".join(names[:most]) + ", ..." * (max(total, len(names)) > most)
 
 
 def clipped(text: str, longest: int) -> str:

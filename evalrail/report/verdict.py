@@ -6,7 +6,7 @@ from typing import Literal
 
 from evalrail.analysis.comparison import LEVEL
 from evalrail.analysis.conditions import worst
-from evalrail.analysis.wording import chance, points
+from evalrail.analysis.wording import chance, left_out, points
 from evalrail.files.problems import counted
 from evalrail.report.figures import pass_rate, percent, span
 from evalrail.schemas.change import Against, Change
@@ -46,10 +46,11 @@ class Light:
         )
         if not change:
             return f"{found}." if model.baseline else f"{found}, with no baseline to compare."
+        shared = f" on the {counted(change.paired, 'case')} in both" * bool(change.unpaired)
         if not change.difference:
-            return f"{found}, level with the baseline."
+            return f"{found}, level with the baseline{shared}."
         way = "down" if change.difference < 0 else "up"
-        return f"{found}, {way} {points(change.difference)} from the baseline."
+        return f"{found}, {way} {points(change.difference)} from the baseline{shared}."
 
 
 def lights(summary: Summary, bands: Reporting, changes: Mapping[str, Against]) -> list[Light]:
@@ -95,6 +96,8 @@ def _reasons(
         # A gate has the last word on what is red, as it has on the exit code.
         colour = "amber" if gate else colour
         yield colour, f"The drop from run {change.run_id} {kind} ({chance(change.p_value)})."
+    if change and change.unpaired_failing:
+        yield "amber", f"The baseline is run {change.run_id}{left_out(change)}."
 
 
 def _band(rate: float, bands: Reporting) -> tuple[Colour, str]:

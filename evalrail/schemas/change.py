@@ -60,6 +60,9 @@ class Against(Change):
     model: str
     # Whether the baseline had been graded otherwise, and was graded again for this.
     regraded: bool = False
+    # The graded cases that are new or changed since the baseline, and how many of them fell short.
+    unpaired: int = 0
+    unpaired_failing: int = 0
     worst: list[Regression] = Field(default_factory=list)
 
 

@@ -15,6 +15,8 @@ class Flip(Record):
 
     case_id: str
     repeat: int
+    # Its start.
+    input: str | None
     before: str
     after: str
 
@@ -27,6 +29,9 @@ class Regraded(Record):
     before_upper: float | None
     after: float | None
     after_upper: float | None
+    # The pass rates without the judge.
+    rules_before: float | None
+    rules_after: float | None
     to_pass: int
     to_fail: int
     flips: list[Flip]

@@ -3,10 +3,12 @@
 import hashlib
 import secrets
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints
 
+from evalrail.errors import InputError
 from evalrail.schemas.reporting import Reporting
 from evalrail.schemas.summary import ModelSummary, Origin, Record, Summary
 
@@ -95,6 +97,12 @@ class Manifest(Record):
     suite_path: str | None = None
     # The keys that `--set` changed.
     overrides: list[str] = Field(default_factory=list)
+
+    def suite_file(self) -> Path:
+        """Return the file that the run was started from. Raises InputError if it is not here."""
+        if not (self.suite_path and (file := Path(self.suite_path)).is_file()):
+            raise InputError(f"The suite of run {self.run_id} is not here. Name it with --with.")
+        return file
 
     def ungraded(self) -> Summary:
         """Return all that can be said of the run before it has a scoring."""

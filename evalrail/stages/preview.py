@@ -24,7 +24,7 @@ class _Tally(Asker):
     """Counts requests and answers none. One that recurs counts once, as it would be reused."""
 
     def __init__(self, source: Source) -> None:
-        super().__init__(source, Limiter(1, None, None), None)
+        super().__init__(source, Limiter(1, None, None), None, lambda _: None)
         self._seen: set[str] = set()
         self._new: list[pl.Series] = []
 

@@ -7,10 +7,12 @@ from typing import Any
 
 import polars as pl
 
+from evalrail.analysis.evidence import EXCERPT
 from evalrail.analysis.labelled import with_labels
 from evalrail.analysis.rates import OPEN, PASSED
 from evalrail.analysis.sides import Side
 from evalrail.errors import DamagedError, EvalrailError, InputError
+from evalrail.files.problems import counted
 from evalrail.schemas.rescoring import Flip, Regraded, Rescored
 from evalrail.schemas.run import Manifest, Scoring
 from evalrail.schemas.summary import Summary
@@ -111,14 +113,28 @@ def conclude(job: Job, run: Manifest, shards: Sequence[Work]) -> tuple[Rescored,
     sides = sides_of(job, run, shards)
     earlier, outcomes = _earlier(job, run)
     flips = {name: _flips(side, outcomes) for name, side in sides.items()}
+    faults = [_fault(job, side) for side in sides.values()]
     summary, cached = aggregate(job, run, shards, sides)
     before = with_labels(job.store, earlier) if earlier else run.ungraded()
     return Rescored(
-        **dict(summary),
+        **dict(summary) | {"notes": [*summary.notes, *filter(None, faults)]},
         earlier_scoring_id=before.scoring_id,
         earlier_gate=before.gate,
         changes=list(_changes(before, summary, flips)),
     ), cached
+
+
+def _fault(job: Job, side: Side) -> str | None:
+    """Say why scorers raised. If they did on every reply, the scoring must not become current."""
+    raised = side.scores.filter(pl.col("judge_reused").is_null(), outcome="grading_error")
+    if raised.is_empty():
+        return None
+    replies, cause = counted(raised.height, "reply", "replies"), raised["error"][0].rstrip(".")
+    told = f"{replies} of {side.graded.model} could not be scored: {cause}."
+    # Embeddings may only be awaited, as they are in a dry run.
+    if not (job.embedders or side.scores["outcome"].is_in(["pass", "fail"]).any()):
+        raise InputError(f"{told} Mend the scorer. The earlier scoring stays current.")
+    return told
 
 
 def _earlier(job: Job, run: Manifest) -> tuple[Scoring | None, pl.DataFrame]:
@@ -140,7 +156,12 @@ def _flips(side: Side, earlier: pl.DataFrame) -> pl.DataFrame:
         )
     decided = ~OPEN & ~pl.col("open") & (pl.col("before") != "unscored")
     flipped = rows.filter(decided, pl.col("outcome") != "unscored", pl.col("passed") != PASSED)
-    return flipped.select("case_id", "repeat", "before", after="outcome")
+    flipped = flipped.select("case_id", "repeat", "before", after="outcome")
+    if flipped.is_empty():
+        return flipped
+    cases = side.store.cases.read(side.graded.cases, columns=["id", "input"])
+    asked = cases.select(pl.col("input").str.head(EXCERPT), case_id="id")
+    return flipped.join(asked, "case_id", maintain_order="left")
 
 
 def _changes(before: Summary, after: Summary, flips: dict[str, pl.DataFrame]) -> Iterator[Regraded]:
@@ -155,6 +176,8 @@ def _changes(before: Summary, after: Summary, flips: dict[str, pl.DataFrame]) ->
             before_upper=old.pass_rate_upper,
             after=new.pass_rate,
             after_upper=new.pass_rate_upper,
+            rules_before=old.rules_pass_rate,
+            rules_after=new.rules_pass_rate,
             to_pass=to_pass,
             to_fail=flipped.height - to_pass,
             flips=[Flip(**row) for row in listed.iter_rows(named=True)],

@@ -15,6 +15,7 @@ from evalrail.errors import StoreError
 from evalrail.store.codec import side_by_side
 
 if TYPE_CHECKING:
+    from botocore.response import StreamingBody
     from mypy_boto3_s3 import S3Client
 
 _CONFIG = Config(
@@ -66,8 +67,8 @@ class Bucket:
             for _ in range(_DOWNLOADS - 1):
                 body = self._body(key)
                 with suppress(BotoCoreError, HTTPError):
-                    return body and body.read()
-            return (body := self._body(key)) and body.read()
+                    return body.read() if body else None
+            return body.read() if (body := self._body(key)) else None
 
     def put(self, key: str, data: bytes) -> None:
         with self._explained("written"):
@@ -87,7 +88,7 @@ class Bucket:
     def clear(self, folder: str) -> None:
         self.delete(tuple(self._keys(folder)))
 
-    def _body(self, key: str) -> Any:
+    def _body(self, key: str) -> "StreamingBody | None":
         with suppress(self._client.exceptions.NoSuchKey):
             return self._client.get_object(Bucket=self.bucket, Key=self.root + key)["Body"]
         return None

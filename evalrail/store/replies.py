@@ -68,11 +68,16 @@ class ReplyFiles:
         return files, (_ranked(rows)[0] if len(files) > 1 else rows).select(columns or pl.all())
 
     def paid(self, folder: str, columns: Sequence[str]) -> pl.DataFrame:
-        """Return every row that was not reused, in a run's folder or a part of it."""
-        wanted = list({*columns, *_RANKED_BY, "request_key", "reused_from"})
+        """Return every row that was not reused, in a run's folder or a part of it.
+
+        The column `kind` names the row's folder, such as `verdicts`.
+        """
+        wanted = list({*columns, *_RANKED_BY, "request_key", "reused_from"} - {"kind"})
         folders = [key for key in self._objects.list(folder) if _holds_replies(key)]
         logs = sorted({key.rpartition("/")[0] + "/" for key in folders})
-        rows = pl.concat([REPLIES.empty(wanted), *(self._read_all(g, wanted)[1] for g in logs)])
+        found = [("", REPLIES.empty(wanted))]
+        found += [(log.split("/")[2], self._read_all(log, wanted)[1]) for log in logs]
+        rows = pl.concat(some.with_columns(kind=pl.lit(kind)) for kind, some in found)
         rows = rows.filter(pl.col("reused_from").is_null())
         return rows.unique([*PLANNED, "request_key", "finished_at"]).select(columns)
 

@@ -1,19 +1,12 @@
 """Runs of one suite, night after night, made by the stages alone since that is far quicker."""
 
-from functools import reduce
-
 from evalrail import Suite
 from evalrail.schemas.run import new_run_id
-from evalrail.stages.aggregate import aggregate
-from evalrail.stages.begin import begin
-from evalrail.stages.escalate import escalate
-from evalrail.stages.infer import infer
 from evalrail.stages.job import Job
 from evalrail.stages.plan import RunOptions
 from evalrail.stages.prepare import prepare
-from evalrail.stages.score import score
-from evalrail.stages.work import work_of
 from evalrail.store import Store
+from tests.stages import run_stages
 
 
 def cases(count=40, **changes):
@@ -38,15 +31,9 @@ def answer(provider, replies=(), model="m"):
 
 
 def run(path, **options):
-    suite, run_id = Suite.load(path), new_run_id()
-    job = Job(suite, Store())
-    prepare(job, suite, RunOptions(**options), run_id)
-    manifest = begin(job, run_id)[0]
-    stages = infer, score, escalate
-    shards = [reduce(lambda w, stage: stage(job, w), stages, work) for work in work_of(manifest)]
-    summary = aggregate(job, manifest, shards)[0]
-    job.close()
-    return summary
+    suite, given = Suite.load(path), RunOptions(run_id=new_run_id(), **options)
+    prepare(job := Job(suite, Store()), suite, given, given.run_id)
+    return run_stages(job, given, None)
 
 
 def night(provider, path, replies=(), **options):

@@ -9,10 +9,10 @@ import pytest
 import evalrail
 from evalrail.errors import InputError
 from tests.history.nights import answer, cases, night, run
-from tests.provider import error
+from tests.provider import completion, error
 
 
-def test_compare_lists_what_moved_and_what_differs(provider, suite, store, cli):
+def test_compare_lists_what_moved_and_what_differs(provider, suite, cli):
     night(provider, suite(cases()[:-1]), [20])
     rows = cases(c30={"input": "Case 30: now say yes"}, c31={"expected": ["yes", "aye"]})
     priced = provider.model(price={"input": 1000, "output": 2000})
@@ -55,13 +55,25 @@ def test_the_terminal_shows_both_replies_as_text(provider, suite, cli):
     assert "could be chance (p = 0.5)" in shown
 
 
+def test_a_borderline_rise_is_called_so_and_cut_off_replies_are_counted(provider, suite):
+    night(provider, path := suite(cases(25)), dict.fromkeys(range(4), completion("ye", "length")))
+    night(provider, path)
+
+    result = evalrail.compare("latest~1")
+
+    assert result.interval[0] > 0
+    assert "borderline" in result.conclusion
+    assert result.conclusion.endswith("p = 0.062.")
+    assert "cut off 4 of the baseline's replies and 0 of" in result.notes[0]
+
+
 def test_two_models_of_one_run_are_compared_whatever_their_names_hold(provider, suite):
     names = ["llama3:8b", "org/b"]
     answer(provider, range(3), "org/b")
     run(suite(cases(), models=[provider.model(name) for name in names]))
 
     assert evalrail.compare("latest:llama3:8b", "latest:org/b").regressed == 3
-    assert evalrail.compare("latest", "latest").regressed == 3
+    assert evalrail.compare("latest").regressed == 3
     assert evalrail.compare("latest:org/b", "latest").improved == 3
     with pytest.raises(InputError, match='Did you mean "org/b"'):
         evalrail.compare("latest:org/c", "latest")

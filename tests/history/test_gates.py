@@ -7,6 +7,7 @@ import pytest
 
 import evalrail
 from evalrail.errors import InputError
+from evalrail.report.overview import Overview
 from evalrail.store import Store
 from tests.history import nights
 from tests.history.nights import answer, cases, run
@@ -263,3 +264,14 @@ def test_check_says_when_a_gate_could_hardly_fail_or_never_pass(suite, size, key
     warnings = evalrail.check(suite(cases(size), **keys)).warnings
 
     assert [said in warning for warning in warnings] == ([True] if said else [])
+
+
+def test_cases_that_were_reworded_are_counted_and_their_failures_are_amber(night, pinned):
+    rows = cases(**{f"c{n}": {"input": f"Case {n}: do say yes"} for n in range(3)})
+
+    summary = night(range(2), {"max_regressions": 1}, rows)
+
+    [light] = Overview(evalrail.load_run()).lights
+    assert "3 new or changed cases were not compared, of which 2 did not" in summary.gate_reason
+    assert (summary.gate, light.colour) == ("pass", "amber")
+    assert light.sentence.endswith("level with the baseline on the 37 cases in both.")

@@ -80,7 +80,7 @@ def test_a_fixed_answer_is_applied_and_a_changed_input_needs_a_new_run(provider,
     assert before.items() <= contents().items()
     assert '("c1")' in shown
     assert "needs a new run" in shown
-    assert ["c0", "m", "fail", "pass", "1"] in [line.split() for line in shown.splitlines()]
+    assert "c0 Case 0: say yes m fail pass 1" in " ".join(shown.split())
 
 
 def test_damaged_runs_are_reported_and_left_while_the_rest_go_on(provider, suite, project, cli):
@@ -170,3 +170,36 @@ def test_a_wrong_choice_of_runs_is_explained(suite, cli, arguments, said):
     ended = cli("rescore", "--with", suite(cases()), *arguments)
 
     assert (ended.code, said in ended.err) == (2, True)
+
+
+def test_a_better_rule_shows_though_the_judge_hid_it_and_what_was_paid_stays(provider, suite, cli):
+    # A request of 10 tokens in and 5 out costs $0.02.
+    price = {"price": {"input": 1000, "output": 2000}}
+    path = suite(cases(10), models=[provider.model(**price)], judge=provider.endpoint(**price))
+    replies = dict.fromkeys(range(3), "yes [[good]]")
+    night(provider, path, replies), night(provider, path, replies, reuse=True)
+
+    shown = cli("rescore", "latest", "latest~1", "--set", "scorers=[contains]").out
+
+    assert ["by", "rules", "alone", "70.0%", "100.0%"] in map(str.split, shown.splitlines())
+    assert "No reply went from pass to fail" in shown
+    paid = evalrail.sql("SELECT kind, round(sum(cost_usd), 9) FROM payments GROUP BY 1 ORDER BY 1")
+    assert paid.rows() == [("replies", 0.2), ("verdicts", 0.06)]
+
+
+def test_a_scorer_that_always_raises_is_named_and_changes_nothing(provider, suite, project, cli):
+    old = night(provider, suite(cases(4)))
+    (project / "typo.py").write_text(
+        "def always(reply, case): return case.answer\n"
+        "def once(reply, case): return case.id != 'c0' or 1 / 0\n"
+    )
+
+    def rescored(function, *options):
+        scorers = f"scorers=[{{type: python, function: 'typo.py:{function}'}}]"
+        return cli("rescore", "latest", "--set", scorers, *options)
+
+    ended = rescored("always")
+
+    assert (ended.code, "AttributeError" in ended.err) == (2, True)
+    assert evalrail.load_run().summary == old
+    assert "1 reply of m could not be scored" in rescored("once", "--dry-run").out

@@ -122,8 +122,11 @@ def test_the_exact_test_agrees_with_scipy(table):
     assert exp(tail) == pytest.approx(fisher_exact(table, "greater").pvalue, rel=1e-6)
 
 
-def test_a_note_that_few_cases_have_is_no_slice():
-    notes = [{"note": f"n{n}"} if n % 200 == 0 else {} for n in range(6000)]
+def test_notes_that_few_cases_have_are_no_slices():
+    notes = [
+        {"note": f"n{n // 40}" if n % 40 == 0 and n < 1200 else "x", "once": n == 7 or None}
+        for n in range(6000)
+    ]
     rows = [json.dumps(note | {"odd": n % 2}) for n, note in enumerate(notes)]
     cases = pl.DataFrame({"id": list(map(str, range(6000))), "metadata": rows})
 

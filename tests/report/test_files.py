@@ -7,6 +7,7 @@ from markdown_it import MarkdownIt
 import evalrail
 from evalrail.report import html
 from evalrail.report.differences import marked
+from evalrail.report.listing import suite_states
 from evalrail.report.overview import Overview
 from tests.history import nights
 from tests.report.recording import HOSTILE, questions, record, support, wrong_at
@@ -86,6 +87,15 @@ def test_a_report_outlives_the_baseline_of_its_gate(folder):
     first.delete()
 
     assert "down 20.0 points" in html.report_page(Overview(run))
+
+
+def test_a_failed_release_is_not_taken_for_the_state_of_its_suite(folder):
+    scoring(folder, 0, options={"origin": "schedule"})
+    release = scoring(folder, 20, options={"origin": "trigger"})
+
+    [state] = suite_states(release.store, [release])
+
+    assert (state.summary.origin, state.light.colour) == ("schedule", "green")
 
 
 def test_the_trend_marks_releases_and_changes_and_leaves_out_partial_and_later_runs(folder):

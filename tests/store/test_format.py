@@ -47,7 +47,12 @@ def test_the_page_lists_every_stored_column():
 
 def test_the_page_lists_every_view_and_its_columns():
     assert documented("Views") == list(VIEWS)
-    for view, more in {"runs": [], "models": [], "results": documented("Scores")}.items():
+    for view, more in {
+        "runs": [],
+        "models": [],
+        "payments": [],
+        "results": documented("Scores"),
+    }.items():
         assert {*OF_THE_RUN, *documented(f"The {view} view"), *more} == set(VIEWS[view].columns)
 
 
@@ -98,4 +103,11 @@ def test_the_page_says_how_to_read_a_store_without_evalrail(old, monkeypatch):
 
 
 def test_the_example_queries_find_rows(old):
-    assert [evalrail.sql(query).height for query in examples("data.md", "sql")] == [2, 2, 5, 5, 22]
+    assert [evalrail.sql(query).height for query in examples("data.md", "sql")] == [
+        2,
+        2,
+        2,
+        5,
+        5,
+        22,
+    ]

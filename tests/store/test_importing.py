@@ -1,5 +1,7 @@
 import json
+import random
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import import_module
 
@@ -203,9 +205,10 @@ def test_lm_eval_multiple_choice_replies_with_the_likeliest_option(project):
         ("a.json", '{"results": {}, "configs": {}}', "only lm-eval's totals"),
         ("a.eval", "PK", "not a whole .eval archive"),
         ("a.jsonl", '\n{"input": "x"}', "a.jsonl, line 2: .* no 'doc_id'"),
+        ("a.json", json.dumps(header("\ud800") | {"samples": [sample(1)]}), "not a log of"),
         ("a.csv", "", "give an Inspect log"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_that_is_no_log_is_refused_and_nothing_is_stored(project, name, content, message):
     (project / name).write_text(content)
@@ -227,3 +230,34 @@ def test_one_bad_file_in_a_folder_is_reported_and_the_rest_are_imported(project,
     assert (ended.code, len(ended.json)) == (2, 1)
     assert "a.eval: this is not" in ended.err
     assert "Imported 1 of 2 files." in ended.err
+
+
+def places(value):
+    """Yield each container in a document, with each of its keys."""
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
+
+
+ODD = [None, True, -1, 2**70, 0.5, float("nan"), "", "x", "\ud800", [], [None], {}, {"a": 1}]
+
+
+def mangled(draw, document):
+    holder, key = draw.choice(list(places(document := json.loads(json.dumps(document)))))
+    holder[key] = draw.choice(ODD)
+    return document
+
+
+def test_a_log_with_any_one_value_replaced_is_imported_or_refused_plainly(project):
+    usage = {"m": {"input_tokens": 1, "output_tokens": 2, "total_cost": 0.1}}
+    one = sample(1, model_usage=usage, metadata={"a": 1}, started_at="2026-01-01T00:00:00Z")
+    log = header(tags=["t"], config={"epochs": 1}, revision={"commit": "c"}) | {"samples": [one]}
+    row = {"doc_id": 0, "doc": {"a": 1}, "target": "1", "acc": 1.0, "metrics": ["acc"]}
+    row |= {"arguments": [["Pick", " a"], ["Pick", " b"]], "resps": [[["-1", "False"]]] * 2}
+    draw = random.Random(0)
+    for _ in range(20):
+        for name, document in (("log.json", log), ("samples.jsonl", row)):
+            (project / name).write_text(json.dumps(mangled(draw, document)))
+            with suppress(InputError):
+                assert evalrail.load_run(import_run(name).run_id).results().height

@@ -27,7 +27,7 @@ def test_the_views_hold_every_run_and_join_on_their_keys(store, two):
     ready = "SELECT suite, input, text, outcome FROM results WHERE outcome = 'fail' ORDER BY 2"
     failed = [("qa", "Question c1", "no", "fail"), ("qa", "Question c2", "=2+3", "fail")]
 
-    assert evalrail.sql(f"SELECT {counts}").row(0) == (2, 2, 5, 5, 5, 5, 0)
+    assert evalrail.sql(f"SELECT {counts}").row(0) == (2, 2, 5, 5, 5, 5, 0, 0)
     assert evalrail.sql(joined).rows() == evalrail.sql(ready).rows() == failed
 
 
@@ -68,7 +68,7 @@ def test_a_query_reads_only_the_runs_and_files_that_it_needs(s3_bucket, add_run,
     assert tables_read("FROM replies WHERE suite = 'qa'") == one
     assert tables_read("FROM replies", runs="latest~1") == one
     with s3_requests() as made:
-        assert evalrail.sql("SELECT total FROM models WHERE run_started_at > '2026-01-01'").item()
+        evalrail.sql("SELECT cost_usd FROM runs WHERE run_started_at > '2026-01-01'")
     assert [key.split("/")[1:3] for _, key in made if key.startswith("runs/")] == [
         [second, "current"],
         [second, "scorings"],
@@ -159,4 +159,4 @@ def test_every_view_can_be_exported_in_every_format(two):
     run = evalrail.load_run(two[0])
 
     for ending in ("csv", "jsonl", "parquet", "xlsx"):
-        assert [run.export(f"out.{ending}", view) for view in VIEWS] == [1, 1, 3, 3, 3, 3, 0]
+        assert [run.export(f"out.{ending}", view) for view in VIEWS] == [1, 1, 3, 3, 3, 3, 0, 0]
