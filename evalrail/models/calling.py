@@ -7,12 +7,19 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from evalrail.models.secrets import redact
+
 
 async def called(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function(*arguments, **named)
     result = await _in_a_thread(lambda: function(*arguments, **named))
     return await result if inspect.isawaitable(result) else result
+
+
+def described(error: BaseException) -> str:
+    """HTTP and database libraries quote the URL that failed, with its password or key."""
+    return str(redact(f"{type(error).__name__}: {error}".removesuffix(": ")))
 
 
 def _in_a_thread(call: Callable[[], Any]) -> "asyncio.Future[Any]":

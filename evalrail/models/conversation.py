@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 from evalrail.models.answers import Answer
 from evalrail.models.budget import Spend
-from evalrail.models.calling import called
+from evalrail.models.calling import called, described
 from evalrail.models.source import Source
 from evalrail.models.tools import Mock, Tool
 from evalrail.schemas.calls import misfits
@@ -142,7 +142,7 @@ class Conversation:
                     value = await called(mock.python.call, **arguments)
             text = value if isinstance(value, str) else to_json(value)
         except (Exception, SystemExit) as raised:
-            error = f"{type(raised).__name__}: {raised}".removesuffix(": ")
+            error = described(raised)
         if error:
             text = f"Error: {error}"
         self._steps.append(

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from evalrail.files.functions import Function
-from evalrail.models.calling import called
+from evalrail.models.calling import called, described
 from evalrail.models.failure import Failure, Kind
 from evalrail.models.own import completed, openings, reply_from
 from evalrail.models.source import Exchange, Source
@@ -41,7 +41,7 @@ class PythonModel(Source):
             result = await called(answer, request["messages"], Case(request["case"]))
         except (Exception, SystemExit) as error:
             passing = isinstance(error, ConnectionError | TimeoutError)
-            message = f"{self._function} raised {type(error).__name__}: {error}"
+            message = f"{self._function} raised {described(error)}"
             raise Failure(Kind.TRANSIENT if passing else Kind.REJECTED, message) from None
         if result is None:
             raise Failure(Kind.REJECTED, f"{self._function} returned None, not text or a Reply")

@@ -11,6 +11,7 @@ import httpx
 
 from evalrail.errors import InputError
 from evalrail.models.failure import Failure, Kind, from_status
+from evalrail.models.prices import tariff_of
 from evalrail.models.secrets import missing_key
 from evalrail.models.spec import Endpoint
 from evalrail.schemas.keys import to_json
@@ -66,7 +67,8 @@ class ThroughLiteLLM:
             "caching": False,
         }
         self._call = litellm.aembedding if route == "embeddings" else litellm.acompletion
-        self._has_own_price = endpoint.price is not None
+        # For a model that its table lacks, LiteLLM may guess a price from the size in the name.
+        self._is_listed = not endpoint.price and bool(tariff_of(endpoint).tiers)
         self._door = asyncio.Lock()
 
     async def complete(self, body: str) -> tuple[Any, str, float | None]:
@@ -81,9 +83,9 @@ class ThroughLiteLLM:
             raise _failure(error) from None
         latency = perf_counter() - started
         response = answer.model_dump(exclude_none=True, warnings=False)
-        # Its figure has what ours lacks, such as writes to a cache. It gives 0 for unknown.
+        # Its figure has what ours lacks, such as writes to a cache.
         cost = answer._hidden_params.get("response_cost")
-        if cost and "usage" in response and not self._has_own_price:
+        if cost and "usage" in response and self._is_listed:
             response["usage"]["litellm_cost_usd"] = cost
         return response, to_json(response), latency
 

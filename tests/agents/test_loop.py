@@ -79,7 +79,7 @@ def test_mocks_answer_by_arguments_by_script_and_by_python(suite, provider, proj
         "import os, sys\n"
         "async def look(city):\n"
         "    if city == 'Exit': sys.exit(1)\n"
-        "    raise OSError('refused ' + os.environ['TIDES_KEY'])\n"
+        "    raise OSError('refused ' + os.environ['TIDES_KEY'] + ' at x://h?k=1')\n"
     )
     mocks = [
         {"when": {"city": {"one_of": ["Oslo", "Bergen"]}}, "returns": "rain"},
@@ -95,7 +95,7 @@ def test_mocks_answer_by_arguments_by_script_and_by_python(suite, provider, proj
     assert {name: tool_results(row) for name, row in results().items()} == {
         "Bergen": ["rain"],
         "Rome": ["Error: closed"],
-        "Lima": ["Error: OSError: refused [redacted]"],
+        "Lima": ["Error: OSError: refused [redacted] at x://h?[redacted]"],
         "Exit": ["Error: SystemExit: 1"],
         "X": ["Error: nothing fits the arguments"],
         "oslo": ["its own"],
@@ -285,3 +285,18 @@ def test_a_spreadsheet_gives_the_same_case_as_json(suite, project):
     as_json = evalrail.run(suite([case | {"expected_calls": ["weather"] * 2}], **keys))
 
     assert evalrail.run(suite([], dataset="cases.csv", **keys)).dataset_hash == as_json.dataset_hash
+
+
+def test_repeats_differ_by_an_argument_called_id_but_not_by_their_calls_ids(suite, provider):
+    def calls(request):
+        number = len(provider.requests)
+        made = calling(("weather", {"city": "Oslo", "id": str(number * (request.text == "b"))}))
+        made["choices"][0]["message"]["tool_calls"][0]["id"] = f"call_{number}"
+        return made
+
+    provider.on("m", calls)
+    cases = [OSLO | {"id": name, "input": name} for name in "ab"]
+
+    evalrail.run(suite(cases, tools=["weather"], repeats=2))
+
+    assert evalrail.load_run().scores()["varies"].to_list() == [False, False, True, True]

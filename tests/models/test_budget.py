@@ -158,10 +158,11 @@ def test_the_whole_cost_has_everything_that_was_paid_wherever_it_is_shown(provid
     vector = {"data": [{"embedding": [1, 2], "index": 0}], "usage": {"prompt_tokens": 4}}
     provider.on("embedder", vector)
     provider.on("writer", lambda request: f"Well. {request.text}")
+    embedder = provider.endpoint("embedder", price=PRICE, client="litellm")
     keys = {
         "models": [provider.model(price=PRICE)],
         "judge": provider.endpoint(price=PRICE),
-        "scorers": ["exact", {"type": "similarity", **provider.endpoint("embedder", price=PRICE)}],
+        "scorers": ["exact", {"type": "similarity", **embedder}],
         "perturb": [{"type": "paraphrase", **provider.endpoint("writer", price=PRICE)}],
     }
 

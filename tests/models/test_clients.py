@@ -73,6 +73,14 @@ def test_an_unknown_price_or_usage_is_null_and_not_zero(provider, suite, client)
     assert (silent.cost_usd, silent.tokens.input) == (None, None)
 
 
+def test_no_price_is_guessed_from_the_size_in_a_models_name(provider, suite):
+    model = provider.model(model="together_ai/acme/new-70b", params={"api_key": "k"})
+
+    summary = evalrail.run(suite(right=1, models=[model]))
+
+    assert (summary.models[0].passed, summary.cost_usd) == (1, None)
+
+
 def test_a_refused_default_temperature_is_left_out_and_recorded(provider, suite, client):
     refusal = "Unsupported value: 'temperature' does not support 0 with this model."
     provider.on("m", lambda r: error(400, refusal) if "temperature" in r.body else None)

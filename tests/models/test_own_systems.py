@@ -24,7 +24,7 @@ def nosy(messages, case):
 
 def broken(messages, case):
     if case["id"] == "c1":
-        raise KeyError("index")
+        raise KeyError("no index at postgres://me:hunter22@db/shop")
     return None if case["id"] == "c2" else "yes"
 
 def streams(messages, case):
@@ -70,7 +70,8 @@ def test_a_function_that_raises_or_returns_nothing_gives_errors_and_not_failures
 
     results = evalrail.load_run().results()
     assert results["outcome"].to_list() == ["pass", "error", "error"]
-    assert results["error"][1] == "app.py:broken raised KeyError: 'index'"
+    cause = "KeyError: 'no index at postgres://[redacted]@db/shop'"
+    assert results["error"][1] == f"app.py:broken raised {cause}"
 
 
 def test_editing_a_function_or_what_it_imports_ends_the_reuse_of_its_replies(suite, project):
