@@ -7,8 +7,6 @@ x-evalrail: &evalrail
   build: {context: .., dockerfile: deployments/Dockerfile}
   init: true
   restart: unless-stopped
-  # Flows save their replies before they end.
-  stop_grace_period: 30s
 
 x-environment: &environment
   PREFECT_API_URL: http://prefect:4200/api

@@ -24,7 +24,8 @@ from evalrail.suite.service import no_suite
 
 router = APIRouter(prefix="/api", tags=["runs"], dependencies=DOCUMENTED)
 
-Name = Annotated[str, StringConstraints(min_length=1, max_length=200)]
+# PostgreSQL cannot hold a NUL, and Prefect's refusal of one would read as an outage.
+Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
 
 
 class _Request(BaseModel):

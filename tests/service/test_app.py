@@ -171,6 +171,7 @@ def test_a_request_can_name_only_what_the_config_holds(start):
         (400, {"suite": "qa", "model": "openai/gpt-${HOME}"}),
         (400, {"suite": "qa", "api_base": "http://127.0.0.1:9"}),
         (400, {"suite": {"dataset": "x"}}),
+        (400, {"suite": "qa", "tags": ["\0"]}),
         (400, {}),
     ]
 
