@@ -47,7 +47,7 @@ class Host:
                 self.settings = {"PREFECT_API_URL": url}
             else:
                 stack.enter_context(self._own_server())
-            stack.enter_context(temporary_settings(IMPATIENT | self.settings))
+            stack.enter_context(temporary_settings(IMPATIENT | self.settings))  # type: ignore[arg-type]
             self._check_server()
             if self._service.suites:
                 stack.enter_context(_held(self._lock("serve"), "This config"))

@@ -20,7 +20,6 @@ from evalrail.schemas.service import Rescoring, RunStatus, Unstarted
 from evalrail.schemas.summary import Summary
 from evalrail.service.access import DOCUMENTED
 from evalrail.service.context import Here
-from evalrail.suite.service import no_suite
 
 router = APIRouter(prefix="/api", tags=["runs"], dependencies=DOCUMENTED)
 
@@ -51,8 +50,7 @@ class RescoringRequest(_Request):
 @router.post("/runs", status_code=202)
 async def start_run(asked: RunRequest, here: Here, response: Response) -> Unstarted:
     """Queue a run of a suite."""
-    if asked.suite not in here.models:
-        raise no_suite(asked.suite, here.models)
+    here.service.suite_path(asked.suite)
     if asked.model and asked.model not in here.models[asked.suite]:
         here.service.allowed_model(asked.model)
     run_id = new_run_id()
@@ -116,8 +114,7 @@ async def retry_run(run_id: Name, here: Here) -> Unstarted:
 @router.post("/rescorings", status_code=202)
 async def start_rescoring(asked: RescoringRequest, here: Here, response: Response) -> Rescoring:
     """Queue a new grading of stored runs. No model under test is called."""
-    if asked.suite not in here.models:
-        raise no_suite(asked.suite, here.models)
+    here.service.suite_path(asked.suite)
     if asked.runs and asked.since:
         raise InputError("Give runs or since, not both.")
     store, name = here.service.opened, f"rescoring-{new_run_id()}"

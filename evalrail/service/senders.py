@@ -1,7 +1,6 @@
 """The senders of model-release events: how each signs, and what each calls a release."""
 
 import base64
-import binascii
 import hmac
 import json
 import secrets
@@ -167,7 +166,7 @@ class Standard(_Stamping):
         try:
             text = secret.removeprefix("whsec_").rstrip("=")
             self._key = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
-        except (binascii.Error, ValueError):
+        except ValueError:
             self._key = b""
         if not self._key:
             raise InputError(

@@ -76,6 +76,7 @@ def check_service(service: Service) -> dict[str, list[str]]:
     for number, target in enumerate(service.notify):
         with _at(f"notify[{number}]"):
             check_target(service, target)
+    service.check_suites()
     models = {
         name: list(service.load_suite(name).resolved_models()) for name in service.suite_files
     }

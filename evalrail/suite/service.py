@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import chdir, suppress
 from functools import cached_property
 from pathlib import Path
@@ -130,12 +130,18 @@ class Service(Settings):
 
     @cached_property
     def suite_files(self) -> dict[str, Path]:
-        """The suites by name. Raises InputError if one cannot be read."""
+        """The suites by name. A slip in one's file must not stop the others' runs or alerts."""
         files: dict[str, Path] = {}
         for path in map(suite_file, self.suites):
-            if files.setdefault(name := _name_in(path), path) != path:
-                raise InputError(f'Two suites are called "{name}". Give each a `name` of its own.')
+            with suppress(InputError):
+                files.setdefault(_name_in(path), path)
         return files
+
+    def check_suites(self) -> None:
+        """Raise InputError for a suite that `suite_files` has left out."""
+        for path in map(suite_file, self.suites):
+            if self.suite_files[name := _name_in(path)] != path:
+                raise InputError(f'Two suites are called "{name}". Give each a `name` of its own.')
 
     @cached_property
     def opened(self) -> Store:
@@ -158,12 +164,13 @@ class Service(Settings):
         return f"{self.url.rstrip('/')}/runs/{run_id}" if self.url else f"evalrail show {run_id}"
 
     def suite_path(self, name: str) -> Path:
-        """A slip in one suite's file must not stop the others' runs, nor their alerts."""
-        for path in map(suite_file, self.suites):
-            with suppress(InputError):
-                if _name_in(path) == name:
-                    return path
-        raise no_suite(name, self.suite_files)
+        if name not in self.suite_files:
+            # The suite that is meant may be one that cannot be read.
+            if len(self.suite_files) < len(self.suites):
+                self.check_suites()
+            hint = suggest(name, self.suite_files) or "Its config lists none under `suites`."
+            raise NotFoundError(f"This service has no suite {quoted(name)}. {hint}")
+        return self.suite_files[name]
 
     def trigger(self, name: str) -> Trigger:
         if found := next((trigger for trigger in self.triggers if trigger.name == name), None):
@@ -199,11 +206,6 @@ class ServiceRef(BaseModel):
 
     def load(self) -> Service:
         return Service.load(self.config, self.store, self.url)
-
-
-def no_suite(name: str, known: Iterable[str]) -> NotFoundError:
-    hint = suggest(name, known) or "Its config lists none under `suites`."
-    return NotFoundError(f"This service has no suite {quoted(name)}. {hint}")
 
 
 def _name_in(suite: Path) -> str:

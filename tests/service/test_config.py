@@ -53,6 +53,12 @@ def test_a_wrong_config_is_refused_with_its_cause(site, cli, config, said):
     assert "s3cr3t" not in ended.err
 
 
+def test_two_suites_of_one_name_are_refused(site, cli):
+    (site.suite("other") / "suite.yaml").write_text("{extends: ../qa/suite.yaml, name: qa}")
+
+    assert 'Two suites are called "qa"' in cli("serve", site.write(), "--port", "0").err
+
+
 def test_a_busy_port_is_named(site, cli):
     ended = cli("serve", site.write(), "--port", site.provider.port)
 
