@@ -112,15 +112,15 @@ class Masker:
 
     def value(self, value: Any, label: str = "") -> Any:
         """Mask all that JSON can hold: texts, numbers, keys, and JSON inside a text."""
-        if isinstance(value, dict):
-            return {self.text(str(key)): self.value(item, str(key)) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.value(item, label) for item in value]
         if value is None or isinstance(value, bool) or value == "":
             return value
         if is_secret_param(label):
             self.found["key"] += 1
             return "[KEY]"
+        if isinstance(value, dict):
+            return {self.text(str(key)): self.value(item, str(key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.value(item, label) for item in value]
         with suppress(ValueError):
             if (inner := unpacked(value)) is not value:
                 return (

@@ -87,15 +87,17 @@ def test_nested_values_numbers_keys_and_json_in_a_cell_are_masked():
             "mobile": 61234567,
         },
         "api_key": "short",
+        "headers": {"Cookie": "id=7"},
         "cell": '{"card": 4111111111111111, "n": 1.10}',
     }
 
     assert masker.value(row) == {
         "user": {"[EMAIL]": ["[PHONE]", "[PHONE]", 7, True, None], "mobile": "[PHONE]"},
         "api_key": "[KEY]",
+        "headers": "[KEY]",
         "cell": '{"card":"[CARD]","n":1.10}',
     }
-    assert masker.found == {"email": 1, "phone": 3, "key": 1, "card": 1}
+    assert masker.found == {"email": 1, "phone": 3, "key": 2, "card": 1}
 
 
 def test_regions_and_patterns_add_to_what_is_found():
