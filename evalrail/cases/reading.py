@@ -100,13 +100,8 @@ def _read_part(
 
 def batches(part: Part) -> Iterator[tuple[list[int], list[Row]]]:
     numbered = part.rows()
-    while True:
-        lines, rows = [], []
-        for line, row in islice(numbered, BATCH):
-            lines.append(line)
-            rows.append(row)
-        if not rows:
-            return
+    while some := list(islice(numbered, BATCH)):
+        lines, rows = [line for line, _ in some], [row for _, row in some]
         for name in set(chain.from_iterable(rows)):
             if loosely(name) == "metadata":
                 _flatten(rows, name)

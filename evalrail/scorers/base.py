@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import polars as pl
 
+from evalrail.files.extras import require
 from evalrail.schemas.settings import Settings, Share, Text
 from evalrail.scorers.patterns import Pattern, last_match
 
@@ -43,6 +44,8 @@ class Scorer(Settings):
     wants: ClassVar[str] = "text that can be compared"
     # If set, this leads a detail that lists the acceptable answers which scored 0.
     misses: ClassVar[str] = ""
+    # The module that it needs, and the extra that brings that.
+    needs: ClassVar[tuple[str, str] | None] = None
 
     def score(self, answer: pl.Expr, expected: pl.Expr) -> pl.Expr:
         """Score a reply's text against one acceptable answer, as a truth value or from 0 to 1."""
@@ -100,6 +103,8 @@ class Scorer(Settings):
 
     def prepare(self) -> None:
         """Raise InputError if this scorer could not run here."""
+        if self.needs:
+            require(*self.needs)
 
     def lacking(self, cases: pl.DataFrame) -> pl.Series | None:
         """Say for each case why this scorer cannot grade it. None if it can grade them all."""

@@ -26,8 +26,7 @@ class Math(RowScorer, Comparison):
     decimals: PositiveInt = 12
     """The places to which decimals must agree."""
 
-    def prepare(self) -> None:
-        require("math_verify", "math")
+    needs = "math_verify", "math"
 
     def normalise(self, texts: pl.Series) -> pl.Series:
         return narrow(texts).str.strip_chars()

@@ -21,8 +21,7 @@ class EditSimilarity(Wording):
     type: Literal["edit_similarity"] = "edit_similarity"
     threshold: Share = 0.8
 
-    def prepare(self) -> None:
-        require("rapidfuzz", "metrics")
+    needs = "rapidfuzz", "metrics"
 
     def compare(self, pairs: pl.DataFrame) -> pl.Series:
         return _pairwise("Levenshtein", "normalized_similarity", pairs["answer"], pairs["expected"])
@@ -39,11 +38,10 @@ class CorpusMetric(RowScorer, Comparison):
     case_sensitive: bool = True
     """Letter case counts."""
 
+    needs = "sacrebleu", "metrics"
+
     def metric(self, answers: list[str]) -> Any:
         raise NotImplementedError
-
-    def prepare(self) -> None:
-        require("sacrebleu", "metrics")
 
     # A reply with no answer is an empty translation. Leaving it out would raise the corpus's score.
     def extracted(self, texts: pl.Series) -> pl.Series:
@@ -107,9 +105,7 @@ class Rouge(Comparison):
     """Counts shared words, pairs of words, or the longest common subsequence."""
 
     wants: ClassVar[str] = "text with a word in it"
-
-    def prepare(self) -> None:
-        require("rapidfuzz", "metrics")
+    needs = "rapidfuzz", "metrics"
 
     def normalise(self, texts: pl.Series) -> pl.Series:
         word = rf"[{UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{UNSPACED}]]+"

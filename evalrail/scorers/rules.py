@@ -97,8 +97,7 @@ class Rules(Settings):
             else:
                 reasons = [why for s in scorers.values() if (why := s.lacking(some)) is not None]
             if reasons:
-                why = some.select("position", why=pl.coalesce(*reasons))
-                lacking.scatter(why["position"], why["why"])
+                lacking.scatter(*some.select("position", why=pl.coalesce(*reasons)))
         return lacking
 
     def has_rule(self) -> pl.Expr:

@@ -1,12 +1,17 @@
+import io
 import sys
+from contextlib import redirect_stderr
 from random import Random
 
 import pytest
 import sacrebleu
-from rouge_score.rouge_scorer import RougeScorer
 
 from evalrail.errors import InputError
 from evalrail.scorers import Rules, rowwise
+
+# Its logger keeps the standard error of this moment, and closes it when Prefect sets up logging.
+with redirect_stderr(io.StringIO()):
+    from rouge_score.rouge_scorer import RougeScorer
 
 SAID, WANTED = "The cat sat on a mat, twice.", "The cat sat on the mat twice."
 
