@@ -31,4 +31,7 @@ def shared_words(said: pl.Series, wanted: pl.Series) -> pl.Series:
 
 
 def words_of(pairs: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
-    return pairs["answer"].fill_null("").str.split(" "), pairs["expected"].str.split(" ")
+    answer, wanted = pairs["answer"].fill_null(""), pairs["expected"].str.split(" ")
+    # A reply that lacks a one-word answer scores 0 at any length, so it need not be split.
+    missed = (wanted.list.len() == 1) & ~answer.str.contains(pairs["expected"], literal=True)
+    return answer.set(missed, "").str.split(" "), wanted
