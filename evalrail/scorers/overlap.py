@@ -33,5 +33,5 @@ def shared_words(said: pl.Series, wanted: pl.Series) -> pl.Series:
 def words_of(pairs: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
     answer, wanted = pairs["answer"].fill_null(""), pairs["expected"].str.split(" ")
     # A reply that lacks a one-word answer scores 0 at any length, so it need not be split.
-    missed = (wanted.list.len() == 1) & ~answer.str.contains(pairs["expected"], literal=True)
-    return answer.set(missed, "").str.split(" "), wanted
+    holds = answer.str.contains(pl.lit(pairs["expected"]), literal=True)
+    return answer.set((wanted.list.len() == 1) & ~holds, "").str.split(" "), wanted
