@@ -8,6 +8,7 @@ from evalrail.analysis.wording import signed
 from evalrail.cli.console import plain, say, show_table, table
 from evalrail.cli.reporting import STYLES
 from evalrail.report.figures import UNKNOWN, count, dollars, percent, seconds
+from evalrail.report.text import some_of
 from evalrail.report.verdict import colour_of
 from evalrail.schemas.change import Change
 from evalrail.schemas.comparison import ChangedCase, Comparison, Said
@@ -32,7 +33,7 @@ def show_comparison(result: Comparison) -> None:
     say()
     for kind in ("added", "removed", "changed"):
         if ids := getattr(result, kind):
-            some = ", ".join(plain(name, 40) for name in ids[:5]) + ", ..." * (len(ids) > 5)
+            some = plain(some_of(ids, 5), 220)
             say(f"Cases {kind}: {len(ids):,} ({some})")
     for note in result.notes:
         say(note, "yellow")

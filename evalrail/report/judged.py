@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator
 
 from evalrail.files.problems import counted
 from evalrail.report.figures import UNKNOWN, count, percent, span
+from evalrail.report.text import some_of
 from evalrail.schemas.judged import Agreement, Consensus, Rating
 from evalrail.schemas.summary import ModelSummary
 
 Row = tuple[str, Callable[[ModelSummary], object]]
 
-# How many cases a remark names.
-NAMED = 10
 # With fewer labels, even full agreement leaves room for a judge that is wrong one time in six.
 FEW = 20
 
@@ -68,10 +67,6 @@ def judged_notes(model: ModelSummary) -> Iterator[str]:
             f"{model.name}: {counted(undrawn, 'label')} from outside the random sample can "
             "measure agreement, but cannot correct the rate. `evalrail label sample` draws one."
         )
-
-
-def some_of(cases: list[str]) -> str:
-    return ", ".join(cases[:NAMED]) + ", ..." * (len(cases) > NAMED)
 
 
 def _of(part: str, show: Callable[..., object]) -> Callable[[ModelSummary], object]:

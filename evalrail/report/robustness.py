@@ -5,7 +5,8 @@ from functools import partial
 
 from evalrail.files.problems import counted
 from evalrail.report.figures import dollars
-from evalrail.report.judged import Row, some_of
+from evalrail.report.judged import Row
+from evalrail.report.text import some_of
 from evalrail.schemas.summary import ModelSummary
 
 

@@ -16,9 +16,8 @@ def plain(text: object, longest: int | None = None) -> str:
     return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], shown.replace("\r\n", "\n"))
 
 
-def first_few(names: Sequence[str], most: int = 5, total: int = 0) -> str:
-    """List some names, and show that there are more. `total` counts any that were not given."""
-    return ", ".join(names[:most]) + ", ..." * (max(total, len(names)) > most)
+def some_of(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + ", ..." * (len(names) > most)
 
 
 def clipped(text: str, longest: int) -> str:

@@ -9,6 +9,7 @@ from evalrail.cases.names import field_names
 from evalrail.cases.variants import from_originals
 from evalrail.errors import InputError, NotFoundError
 from evalrail.models.own import gives_the_answer
+from evalrail.report.text import some_of
 from evalrail.schemas.case import ANSWER_KEY, ASKED, field
 from evalrail.schemas.run import CaseSet, Manifest
 from evalrail.stages.job import Job
@@ -49,9 +50,7 @@ class Corrections:
         elif dataset:
             frame, changed = merge(frame, dataset.frame, run)
             if changed:
-                shown = ", ".join(f'"{name}"' for name in changed[:5]) + ", ..." * (
-                    len(changed) > 5
-                )
+                shown = some_of([f'"{name}"' for name in changed], 5)
                 notes.append(
                     f"The input of {len(changed):,} of its cases has changed since ({shown}). "
                     "They keep their stored answers; a changed input needs a new run."
