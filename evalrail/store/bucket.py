@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
+import boto3
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
@@ -46,7 +47,7 @@ def _client_for(_settings: frozenset[tuple[str, str]]) -> "S3Client":
     session = botocore.session.get_session()
     # Nothing reads the objects' dates, and parsing them is most of the work of a listing.
     session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
-    return cast("S3Client", session.create_client("s3", config=_CONFIG))
+    return boto3.Session(botocore_session=session).client("s3", config=_CONFIG)
 
 
 class Bucket:
