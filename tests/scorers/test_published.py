@@ -108,21 +108,20 @@ def test_every_mgsm_answer_is_read_inside_a_chinese_sentence(public_data, marks)
     assert marks("numeric", replying(1))["passed"].sum() == 0
 
 
-def test_humanevals_canonical_solutions_pass(public_data, marks):
+def test_humanevals_canonical_solutions_all_pass(public_data, marks):
     rows = [
         {**row, "input": row["prompt"], "text": row["canonical_solution"]}
-        for row in lines(public_data / "humaneval/HumanEval.jsonl.gz")[::8]
+        for row in lines(public_data / "humaneval/HumanEval.jsonl.gz")
     ]
 
-    assert marks("code", rows)["passed"].sum() == 21
+    assert marks("code", rows)["passed"].sum() == 164
 
 
 def test_gpt4s_humaneval_solutions_agree_with_their_labels(public_data, marks):
     saved = lines(public_data / "humaneval/reflexion_humaneval_py_pass_at_1.jsonl")
-    saved = [row for n, row in enumerate(saved) if n % 8 == 0 or not row["is_solved"]]
     rows = [{**row, "preamble": row["prompt"], "text": row["solution"]} for row in saved]
 
     passed = marks("code", rows)["passed"]
 
     assert passed.to_list() == [row["is_solved"] for row in saved]
-    assert (~passed).sum() == 14
+    assert passed.sum() == 150
