@@ -7,7 +7,7 @@ from uuid import UUID
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.events.schemas.automations import AutomationCore
-from prefect.states import Cancelled, Crashed, Failed, Scheduled
+from prefect.states import Crashed, Failed, Scheduled
 
 from evalrail.flows.queue import REFUSED, UNDER_WAY, flow_runs, tag_of
 from evalrail.schemas.service import RETRIED
@@ -33,9 +33,6 @@ class Recovery:
         cause = "The service ended while this was running."
         for run in self._runs(*UNDER_WAY):
             self._client.set_flow_run_state(run.id, Crashed(message=cause), force=True)
-        # Nothing else would end these, and their schedules' later ticks would all be skipped.
-        for run in self._runs(StateType.CANCELLING):
-            self._client.set_flow_run_state(run.id, Cancelled(message=cause), force=True)
 
     def requeue_interrupted(self) -> None:
         """Queue for the next start what a shutdown has just cut off."""

@@ -8,7 +8,7 @@ import pytest
 from fastapi.testclient import TestClient
 from prefect.client.orchestration import get_client
 from prefect.settings import temporary_settings
-from prefect.states import Cancelling, Crashed, Failed, Running
+from prefect.states import Crashed, Failed, Running
 from prometheus_client.parser import text_string_to_metric_families
 
 from evalrail.flows.deployments import deploy
@@ -151,16 +151,6 @@ def test_a_run_that_a_shutdown_cut_off_is_queued_again_without_an_alert(site, st
     Recovery(app.prefect, app.service, app.ids).requeue_interrupted()
 
     assert (app.queued()[0].state_type.value, site.told()) == ("SCHEDULED", [])
-
-
-def test_a_cancellation_that_no_runner_saw_is_finished_at_the_next_start(start):
-    app = start()
-    [run_id] = app.http.post(**event("github")).json()["run_ids"]
-    app.prefect.set_flow_run_state(app.queued()[0].id, Cancelling(), force=True)
-
-    Recovery(app.prefect, app.service, app.ids).mark_dead()
-
-    assert app.get(f"/api/runs/{run_id}").json()["state"] == "cancelled"
 
 
 def test_a_request_can_name_only_what_the_config_holds(start):
