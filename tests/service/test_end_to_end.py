@@ -9,7 +9,6 @@ import subprocess
 import time
 from datetime import UTC, datetime, timedelta
 
-import boto3
 import httpx
 import pytest
 from prefect.settings import temporary_settings
@@ -34,9 +33,9 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def store(s3_url):
+def store(s3_url, s3_client):
     bucket = f"test-{secrets.token_hex(6)}"
-    boto3.Session().client("s3", endpoint_url=s3_url).create_bucket(Bucket=bucket)
+    s3_client.create_bucket(Bucket=bucket)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", s3_url)
         patch.setenv("EVALRAIL_STORE", f"s3://{bucket}/evals")
