@@ -134,6 +134,9 @@ def conduct(
         show_run(load_run(summary.run_id, store=store), summary)
     if summary.status == "incomplete":
         how_to_resume()
+    elif len(summary.models) == 2 and not as_json:
+        words = ["evalrail", "compare", summary.run_id, *(["--store", store] if store else [])]
+        say(f"\nTo see whether the two really differ:\n  {shlex.join(words)}", "dim")
     return summary, progress
 
 

@@ -12,7 +12,8 @@ import orjson
 from evalrail.errors import InputError
 from evalrail.models.failure import Failure, Kind, from_status
 
-# pyreqwest can crash the process once the thread that first imported it has ended. This one lasts.
+# pyreqwest bundles mimalloc 3.3, which crashes the process once the thread that loaded it has
+# ended. This thread lasts.
 _importer = ThreadPoolExecutor(1, "evalrail-pyreqwest")
 _importer.submit(import_module, "pyreqwest").result()
 
