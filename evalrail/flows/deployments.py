@@ -71,19 +71,15 @@ def deploy(service: Service) -> list[UUID]:
     with get_client(sync_client=True) as client:
         before = client.read_deployments(deployment_filter=deployments_of(service))
         for deployment in deployments(service):
-            # What someone has paused in Prefect stays paused, be it a deployment or its schedule.
-            old = [each for each in before if each.name == deployment.name]
-            deployment.paused = any(each.paused for each in old)
-            active = all(schedule.active for each in old for schedule in each.schedules)
-            for schedule in deployment.schedules or ():
-                schedule.active = active
+            # What someone has paused in Prefect stays paused.
+            deployment.paused = any(old.paused for old in before if old.name == deployment.name)
             ids.append(cast("UUID", deployment.apply()))
-            if deployment.flow_name == watch.name and active and not deployment.paused:
+            if deployment.flow_name == watch.name and not deployment.paused:
                 # The names that exist now must be on record before a new one can be told.
                 client.create_flow_run_from_deployment(ids[-1])
-        for each in before:
-            if each.id not in ids:
-                client.delete_deployment(each.id)
+        for old in before:
+            if old.id not in ids:
+                client.delete_deployment(old.id)
     return ids
 
 
