@@ -5,6 +5,7 @@ EVALRAIL_TEST_S3        the URL of an S3 server to use in place of moto, with th
 EVALRAIL_PUBLIC_DATA    a folder of public datasets; tests that need it skip without it
 """
 
+import gc
 import json
 import os
 import secrets
@@ -12,7 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -22,9 +23,14 @@ from tests import servers
 from tests.provider import Provider
 
 HOME = Path(tempfile.mkdtemp(prefix="evalrail-tests-"))
+# Services of Prefect's server that no test on the shared one needs, and that take CPU when idle.
+IDLE_SERVICES = [
+    *("CANCELLATION_CLEANUP", "CLEANUP_RECONCILER", "EVENT_PERSISTER", "FOREMAN"),
+    *("LATE_RUNS", "PAUSE_EXPIRATIONS", "REPOSSESSOR", "TRIGGERS"),
+]
 
 
-def pytest_configure():
+def pytest_configure(config):
     """Libraries read some of these when they are imported, which is before any fixture runs."""
     for name in list(os.environ):
         ours = name.startswith(("PREFECT_", "AWS_", "OPENAI_", "ANTHROPIC_", "HOSTED_VLLM_"))
@@ -40,8 +46,25 @@ def pytest_configure():
         PREFECT_SERVER_ANALYTICS_ENABLED="false",
         LITELLM_LOCAL_MODEL_COST_MAP="True",
         AWS_EC2_METADATA_DISABLED="true",
+        PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
         **servers.S3_KEY,
     )
+    # As in the command: the libraries' millions of objects make frequent collections slow.
+    gc.set_threshold(200_000, 20, 100)
+    if config.getoption("numprocesses", None) and "EVALRAIL_TEST_PREFECT" not in os.environ:
+        # The workers inherit this, and so share one server.
+        config.add_cleanup((stack := ExitStack()).close)
+        os.environ["EVALRAIL_TEST_PREFECT"] = stack.enter_context(_prefect_server())
+
+
+def _prefect_server():
+    port = urlsplit(os.environ["PREFECT_API_URL"]).port
+    return servers.prefect_server(HOME / "server", port, idle=IDLE_SERVICES)
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("pipeline", "service"))
 
 
 def pytest_unconfigure():
@@ -52,7 +75,7 @@ def pytest_unconfigure():
 def prefect_url():
     url = os.environ["PREFECT_API_URL"]
     given = "EVALRAIL_TEST_PREFECT" in os.environ
-    with nullcontext() if given else servers.prefect_server(HOME / "server", urlsplit(url).port):
+    with nullcontext() if given else _prefect_server():
         yield url
 
 

@@ -55,11 +55,12 @@ def running(*command, ready=None, env=None, cwd=None):
 
 
 @contextmanager
-def prefect_server(home, port=None):
-    """Yield the API's URL."""
+def prefect_server(home, port=None, idle=()):
+    """Yield the API's URL. `idle` names services to leave off."""
     url = f"http://127.0.0.1:{(port := port or free_port())}/api"
     command = f"-m prefect server start --host 127.0.0.1 --port {port} --no-ui".split()
     env = {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}
     env |= {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+    env |= {f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in idle}
     with running(sys.executable, *command, ready=f"{url}/health", env=env):
         yield url

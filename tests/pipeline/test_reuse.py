@@ -43,15 +43,13 @@ def test_ten_new_cases_cost_ten_requests(provider, suite, store, client):
     ],
     ids=lambda change: str(change)[:40],
 )
-def test_any_difference_in_the_request_means_a_new_one(provider, suite, client, change):
+def test_any_difference_in_the_request_means_a_new_one(provider, suite, change):
     if "api_base" in change:
         change = {"api_base": provider.root + change["api_base"]}
-    evalrail.run(suite(right=2, models=[provider.model(client=client)]))
-    changed = provider.model(client=client, **change) | {"name": "changed"}
+    evalrail.run(suite(right=2, models=[provider.model()]))
+    changed = provider.model(**change) | {"name": "changed"}
 
-    summary = evalrail.run(
-        suite(right=2, models=[provider.model(client=client), changed]), reuse=True
-    )
+    summary = evalrail.run(suite(right=2, models=[provider.model(), changed]), reuse=True)
 
     assert ([model.reused for model in summary.models], len(provider.requests)) == ([2, 0], 4)
 

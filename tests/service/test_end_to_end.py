@@ -78,7 +78,9 @@ def ticked(site, served):
         # Prefect's scheduler plans the next tick by itself. Last year's is then made due.
         [planned, *_] = servers.wait_until(lambda: time.sleep(0.3) or flow_runs(prefect))
         days = {"start_time": str(NOW - timedelta(365)), "end_time": str(NOW)}
-        prefect.post(f"/deployments/{planned['deployment_id']}/schedule", json=days)
+        schedule = f"/deployments/{planned['deployment_id']}/schedule"
+        # The server refuses this while its scheduler holds the database.
+        servers.wait_until(lambda: prefect.post(schedule, json=days).is_success)
     [alert] = servers.wait_until(lambda: site.told("nightly"), 300)
     return served.ended(alert["message"].rpartition("/")[2])
 
