@@ -18,16 +18,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+import trustme
 
 from tests import servers
 from tests.provider import Provider
 
 HOME = Path(tempfile.mkdtemp(prefix="evalrail-tests-"))
-# Services of Prefect's server that no test on the shared one needs, and that take CPU when idle.
-IDLE_SERVICES = [
-    *("CANCELLATION_CLEANUP", "CLEANUP_RECONCILER", "EVENT_PERSISTER", "FOREMAN"),
-    *("LATE_RUNS", "PAUSE_EXPIRATIONS", "REPOSSESSOR", "TRIGGERS"),
-]
 
 
 def pytest_configure(config):
@@ -36,7 +32,12 @@ def pytest_configure(config):
         ours = name.startswith(("PREFECT_", "AWS_", "OPENAI_", "ANTHROPIC_", "HOSTED_VLLM_"))
         if ours or name in ("EVALRAIL_STORE", "EVALRAIL_REUSE", "EVALRAIL_DASK"):
             del os.environ[name]
+    # No test reaches a public host, and loading their authorities is a third of a flow's work.
+    trustme.CA().cert_pem.write_to_path(authority := HOME / "authority.pem")
+    (HOME / "certificates").mkdir()
     os.environ.update(
+        SSL_CERT_FILE=str(authority),
+        SSL_CERT_DIR=str(HOME / "certificates"),
         PREFECT_API_URL=os.environ.get("EVALRAIL_TEST_PREFECT")
         or f"http://127.0.0.1:{servers.free_port()}/api",
         PREFECT_HOME=str(HOME / "prefect"),
@@ -59,7 +60,7 @@ def pytest_configure(config):
 
 def _prefect_server():
     port = urlsplit(os.environ["PREFECT_API_URL"]).port
-    return servers.prefect_server(HOME / "server", port, idle=IDLE_SERVICES)
+    return servers.prefect_server(HOME / "server", port, light=True)
 
 
 def pytest_collection_modifyitems(items):
@@ -73,9 +74,13 @@ def pytest_unconfigure():
 
 @pytest.fixture(scope="session")
 def prefect_url():
+    from prefect.settings import temporary_settings
+
     url = os.environ["PREFECT_API_URL"]
     given = "EVALRAIL_TEST_PREFECT" in os.environ
-    with nullcontext() if given else _prefect_server():
+    # Logs still unsent when the server stops would be tried again for a minute.
+    no_logs = temporary_settings({"PREFECT_LOGGING_TO_API_ENABLED": False})
+    with nullcontext() if given else _prefect_server(), no_logs:
         yield url
 
 
@@ -198,6 +203,22 @@ def spawn(project):
     for process in started:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def validated():
+    """Stores that a suite's cases are valid, to spare a new process Great Expectations."""
+    from evalrail.stages.job import Job
+    from evalrail.stages.plan import Plan, RunOptions
+    from evalrail.store import Store
+    from evalrail.suite import Suite
+
+    def validate(path):
+        loaded = Suite.load(path)
+        Plan(Job(loaded, Store()), loaded, RunOptions()).validator.validate()
+        return path
+
+    return validate
 
 
 class Ended:

@@ -13,6 +13,11 @@ S3_KEY = {
     "AWS_SECRET_ACCESS_KEY": "evalrail-test-secret",
     "AWS_DEFAULT_REGION": "us-east-1",
 }
+# Services of Prefect's server that the tests do without, and that take CPU when idle.
+IDLE_SERVICES = [
+    *("CANCELLATION_CLEANUP", "CLEANUP_RECONCILER", "EVENT_PERSISTER", "FOREMAN"),
+    *("LATE_RUNS", "PAUSE_EXPIRATIONS", "REPOSSESSOR", "TRIGGERS"),
+]
 
 
 def free_port():
@@ -55,12 +60,14 @@ def running(*command, ready=None, env=None, cwd=None):
 
 
 @contextmanager
-def prefect_server(home, port=None, idle=()):
-    """Yield the API's URL. `idle` names services to leave off."""
+def prefect_server(home, port=None, light=False):
+    """Yield the API's URL. A `light` one has no idle services and collects garbage seldom."""
     url = f"http://127.0.0.1:{(port := port or free_port())}/api"
-    command = f"-m prefect server start --host 127.0.0.1 --port {port} --no-ui".split()
+    program = "import gc; gc.set_threshold(100_000); from prefect.cli import app; app()"
+    command = ["-c", program] if light else ["-m", "prefect"]
+    command += f"server start --host 127.0.0.1 --port {port} --no-ui".split()
     env = {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}
     env |= {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
-    env |= {f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in idle}
+    env |= {f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "0" for name in IDLE_SERVICES if light}
     with running(sys.executable, *command, ready=f"{url}/health", env=env):
         yield url

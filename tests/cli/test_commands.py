@@ -112,9 +112,9 @@ def test_a_bucket_that_does_not_exist_is_found_before_any_request(provider, suit
     assert "Create the bucket" in ended.json["error"]
 
 
-def test_a_prefect_server_that_is_down_is_named(provider, suite, spawn):
+def test_a_prefect_server_that_is_down_is_named(provider, suite, spawn, validated):
     url = f"http://127.0.0.1:{free_port()}/api"
-    process = spawn("run", suite(right=1), env=os.environ | {"PREFECT_API_URL": url})
+    process = spawn("run", validated(suite(right=1)), env=os.environ | {"PREFECT_API_URL": url})
 
     _, err = process.communicate()
 
@@ -136,11 +136,11 @@ def test_a_replys_escapes_and_markup_stay_text_in_the_terminal(provider, suite, 
     assert evalrail.load_run().replies()["text"][0] == hostile
 
 
-def test_a_terminal_shows_a_bar_with_the_cost_and_then_the_table(provider, suite, spawn):
+def test_a_terminal_shows_a_bar_with_the_cost_and_then_the_table(provider, suite, spawn, validated):
     ours, theirs = pty.openpty()
     path = suite(right=3, wrong=1, models=[provider.model(price={"input": 1000, "output": 1000})])
     env = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
-    process = spawn("run", path, stdout=theirs, stderr=theirs, env=env)
+    process = spawn("run", validated(path), stdout=theirs, stderr=theirs, env=env)
     os.close(theirs)
     seen = b""
     with suppress(OSError):

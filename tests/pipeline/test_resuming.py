@@ -108,17 +108,17 @@ def test_a_prefect_retry_keeps_the_runs_replies(provider, suite, monkeypatch):
     assert len(evalrail.list_runs()) == 1
 
 
-def test_a_run_killed_at_random_points_ends_like_an_unbroken_one(provider, suite, store, spawn):
+def test_a_run_killed_at_random_points_ends_like_an_unbroken_one(
+    provider, suite, store, spawn, validated
+):
     chance = random.Random(store.startswith("s3"))
     model = provider.model(concurrency=4)
     path = suite(
         right=120, wrong=20, rescued=20, models=[model], judge=provider.endpoint(), shard_size=50
     )
-    unbroken = evalrail.run(path, fresh=True)
     provider.on("m", lambda _: asyncio.sleep(0.05))
-    provider.requests.clear()
 
-    command = ["run", path, "--fresh"]
+    command = ["run", validated(path)]
     for point in sorted(chance.sample(range(1, 200), 3)):
         process = spawn(*command)
         wait_until(lambda p=process, n=point: len(provider.requests) >= n or p.poll() is not None)
@@ -129,9 +129,10 @@ def test_a_run_killed_at_random_points_ends_like_an_unbroken_one(provider, suite
     provider.requests.clear()
     resumed = evalrail.resume("latest")
 
-    assert resumed.run_id != unbroken.run_id
     assert len(provider.asked("m")) == 160 - len(kept)
     assert evalrail.load_run().replies().height == 160
+    provider.mend()
+    unbroken = evalrail.run(path, fresh=True)
     tables = [evalrail.load_run(s.run_id).results().select(GRADED) for s in (unbroken, resumed)]
     assert tables[0].equals(tables[1])
 
@@ -141,9 +142,9 @@ def stall_after(provider, count):
     provider.on("m", lambda _: asyncio.sleep(3600) if len(provider.requests) > count else None)
 
 
-def test_replies_are_saved_while_the_run_goes_on(provider, suite, spawn):
+def test_replies_are_saved_while_the_run_goes_on(provider, suite, spawn, validated):
     stall_after(provider, 10)
-    process = spawn("run", suite(right=30))
+    process = spawn("run", validated(suite(right=30)))
     wait_until(lambda: len(provider.requests) == 30)
 
     wait_until(lambda: evalrail.load_run().replies().height == 10)
@@ -153,10 +154,10 @@ def test_replies_are_saved_while_the_run_goes_on(provider, suite, spawn):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_saves_what_arrived_and_says_how_to_go_on(
-    provider, suite, spawn, number
+    validated, provider, suite, spawn, number
 ):
     stall_after(provider, 10)
-    path = suite(right=30, models=[provider.model(concurrency=2)])
+    path = validated(suite(right=30, models=[provider.model(concurrency=2)]))
     process = spawn("run", path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_until(lambda: len(provider.requests) == 12)
 
@@ -244,9 +245,11 @@ def test_a_long_outage_of_the_store_loses_no_reply(provider, suite, outage, cli,
     assert evalrail.resume("latest").models[0].passed == len(provider.requests) == 20
 
 
-def test_replies_saved_before_a_kill_are_reused_once_the_run_is_resumed(provider, suite, spawn):
+def test_replies_saved_before_a_kill_are_reused_once_the_run_is_resumed(
+    provider, suite, spawn, validated
+):
     stall_after(provider, 10)
-    process = spawn("run", file := suite(right=20))
+    process = spawn("run", file := validated(suite(right=20)))
     wait_until(lambda: len(provider.requests) == 20)
     wait_until(lambda: evalrail.load_run().replies().height == 10)
     process.kill()
