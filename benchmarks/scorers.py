@@ -10,7 +10,6 @@ import argparse
 import gzip
 import json
 import os
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +18,7 @@ from typing import Any
 
 import polars as pl
 
+from benchmarks.harness import report
 from evalrail.schemas.tables import CASES
 from evalrail.scorers import Rules
 
@@ -70,16 +70,14 @@ def bare(replies: pl.DataFrame) -> pl.DataFrame:
     return replies.select(pl.col("text").str.extract_all(r"-?\d[\d,]*\.?\d*").list.last())
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replies", type=int, default=1_000_000)
     parser.add_argument("scorers", nargs="*", default=[*TEXT, *OTHERS])
     options = parser.parse_args()
     replies = real_replies(options.replies)
     base_wall, base_cpu = min(timed(bare, replies) for _ in range(3))
-    print(f"bare pattern, {len(replies):,} replies: {base_wall:.2f} s, {base_cpu:.2f} s of CPU")
-
-    missed = False
+    report(f"The bare pattern, {len(replies):,} replies", f"{base_wall:.1f} s")
     for name in options.scorers:
         scorer, column = (TEXT | OTHERS)[name]
         cases = CASES.conform(replies.select(expected=pl.concat_list(column), expect_refusal=False))
@@ -87,13 +85,12 @@ def main() -> int:
         rules.prepare(joined)
         if name in TEXT:
             wall, cpu = timed(rules.grade, joined)
-            missed |= cpu > TARGET * base_cpu
-            print(f"{name:18} {wall:6.2f} s {wall / base_wall:4.1f}x   CPU {cpu / base_cpu:4.1f}x")
+            measured = f"{wall:.1f} s, {cpu / base_cpu:.1f}x its CPU time"
+            report(f"`{name}`", measured, f"at most {TARGET}x", cpu <= TARGET * base_cpu)
         else:
             some = joined.head(2 * SHARD)
-            print(f"{name:18} {len(some) / timed(rules.grade, some)[0]:8,.0f} replies a second")
-    return int(missed)
+            report(f"`{name}`", f"{len(some) / timed(rules.grade, some)[0]:,.0f} replies a second")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

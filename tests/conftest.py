@@ -13,7 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -26,7 +26,7 @@ from tests.provider import Provider
 HOME = Path(tempfile.mkdtemp(prefix="evalrail-tests-"))
 
 
-def pytest_configure(config):
+def pytest_configure():
     """Libraries read some of these when they are imported, which is before any fixture runs."""
     for name in list(os.environ):
         ours = name.startswith(("PREFECT_", "AWS_", "OPENAI_", "ANTHROPIC_", "HOSTED_VLLM_"))
@@ -52,15 +52,6 @@ def pytest_configure(config):
     )
     # As in the command: the libraries' millions of objects make frequent collections slow.
     gc.set_threshold(200_000, 20, 100)
-    if config.getoption("numprocesses", None) and "EVALRAIL_TEST_PREFECT" not in os.environ:
-        # The workers inherit this, and so share one server.
-        config.add_cleanup((stack := ExitStack()).close)
-        os.environ["EVALRAIL_TEST_PREFECT"] = stack.enter_context(_prefect_server())
-
-
-def _prefect_server():
-    port = urlsplit(os.environ["PREFECT_API_URL"]).port
-    return servers.prefect_server(HOME / "server", port, light=True)
 
 
 def pytest_collection_modifyitems(items):
@@ -80,7 +71,8 @@ def prefect_url():
     given = "EVALRAIL_TEST_PREFECT" in os.environ
     # Logs still unsent when the server stops would be tried again for a minute.
     no_logs = temporary_settings({"PREFECT_LOGGING_TO_API_ENABLED": False})
-    with nullcontext() if given else _prefect_server(), no_logs:
+    server = servers.prefect_server(HOME / "server", urlsplit(url).port, light=True)
+    with nullcontext() if given else server, no_logs:
         yield url
 
 

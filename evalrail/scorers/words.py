@@ -14,6 +14,9 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanma
 _WIDE = {chr(ord(c) + 0xFEE0): c for c in string.ascii_letters + string.digits + "%+-./"}
 _KANA = "\uff66-\uff9f"
 _CASELESS = {"ß": "ss", "ς": "σ", "i\u0307": "i", "ﬁ": "fi", "ﬂ": "fl"}
+_COMPOSABLE = "\\p{M}\u1100-\u11ff\u2126\u212b\uf900-\ufaff"
+# One search for all of these spares most texts a pass for each.
+_RARE = rf"[{_KANA}{_COMPOSABLE}{''.join(key[-1] for key in _CASELESS)}[\s--[:ascii:]]]"
 _PLAIN = {"‘": "'", "’": "'", "“": '"', "”": '"', "\u2212": "-", OPEN: "\ufffd", CLOSE: "\ufffd"}
 _SPACES = bytes.maketrans(b"\t\n\v\f\r", b"     ")
 _PUNCTUATION = string.punctuation.encode()
@@ -33,7 +36,11 @@ def beyond_ascii(texts: pl.Series) -> pl.Series:
 
 def narrow(texts: pl.Series) -> pl.Series:
     """Write full-width letters and digits, curly quotes and the minus sign as ASCII."""
-    return mend(texts, beyond_ascii(texts), lambda some: some.str.replace_many(_WIDE | _PLAIN))
+    return mend(texts, beyond_ascii(texts), _narrow)
+
+
+def _narrow(texts: pl.Series) -> pl.Series:
+    return texts.str.replace_many(_WIDE | _PLAIN)
 
 
 def fold(texts: pl.Series, case_sensitive: bool = False) -> pl.Series:
@@ -43,13 +50,13 @@ def fold(texts: pl.Series, case_sensitive: bool = False) -> pl.Series:
 
 
 def _fold_letters(texts: pl.Series, case_sensitive: bool) -> pl.Series:
-    def unicode(some: pl.Series) -> pl.Series:
-        some = mend(narrow(some), f"[{_KANA}]", lambda kana: kana.str.normalize("NFKC"))
-        some = mend(some, "[\\p{M}\u1100-\u11ff\u2126\u212b\uf900-\ufaff]", _composed)
+    def rare(some: pl.Series) -> pl.Series:
+        some = mend(some, f"[{_KANA}]", lambda kana: kana.str.normalize("NFKC"))
+        some = mend(some, f"[{_COMPOSABLE}]", _composed)
         return _single_spaced(some if case_sensitive else some.str.replace_many(_CASELESS))
 
     texts = texts if case_sensitive else texts.str.to_lowercase()
-    return mend(texts, beyond_ascii(texts), unicode)
+    return mend(texts, beyond_ascii(texts), lambda some: mend(_narrow(some), _RARE, rare))
 
 
 def _single_spaced(texts: pl.Series) -> pl.Series:

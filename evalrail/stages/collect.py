@@ -14,6 +14,8 @@ from evalrail.store import Store
 from evalrail.store.replies import superseded_log
 
 ANSWERED = pl.col("error").is_null()
+# Replies in a part that is not worth compacting.
+LARGE_PART = 1000
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Collector:
         """Return whether the log already held every reply. `check` gets a request's row number."""
         store, label = self.job.store, self.source.label
         store.replies.recover(self.log)
-        # Writing two parts again gains nothing, unless one holds rows that the other replaces.
-        parts = 1 if store.replies.files(self.log) else 2
+        # Writing large parts again gains nothing, unless one holds rows that another replaces.
+        parts = 1 if store.replies.files(self.log) else max(2, requests.height // LARGE_PART)
         missing = self.missing(requests.with_row_index("row"))
         keys = [self._unindexed(requests.join(missing, PLANNED, "anti")["request_key"])]
         if complete := missing.is_empty():
