@@ -47,7 +47,7 @@ def measure(folder: Path, store: str, place: str, times: int) -> None:
         report(f"`{command[0]}`, {place}", f"{seconds:.2f} s", f"{TARGET} s", seconds <= TARGET)
     for name, query in QUERIES.items():
         timing = timed([*EVALRAIL, "sql", *query, "--store", store], folder)
-        report(f"`sql` over {name}, {place}", f"{timing.seconds:.2f} s, {timing.megabytes:.0f} MB")
+        report(f"`sql` over {name}, {place}", f"{timing.seconds:.2f} s")
 
 
 def main() -> None:

@@ -63,7 +63,7 @@ def other_shapes(folder: Path) -> None:
             record(folder, questions(cases, topic=lambda n: f"t{n % 8}"), said)
         for command in ("report", "show"):
             timing = timed([*EVALRAIL, command], folder)
-            report(f"`{command}`, {shape}", f"{timing.seconds:.2f} s, {timing.megabytes:.0f} MB")
+            report(f"`{command}`, {shape}", f"{timing.seconds:.2f} s")
 
 
 def pages(folder: Path, runs: int, cases: int, times: int) -> None:

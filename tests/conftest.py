@@ -2,6 +2,7 @@
 
 EVALRAIL_TEST_PREFECT   the API URL of a running Prefect server, to spare starting one
 EVALRAIL_TEST_S3        the URL of an S3 server to use in place of moto, with the key in servers.py
+EVALRAIL_TEST_FLOWS     if set, the tests of single stages also run as whole Prefect flows
 EVALRAIL_PUBLIC_DATA    a folder of public datasets; tests that need it skip without it
 """
 

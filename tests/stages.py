@@ -1,5 +1,6 @@
 """Running a suite's stages without Prefect, for tests of what happens below the flow."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -9,7 +10,8 @@ import pytest
 @pytest.fixture(autouse=True)
 def below_the_flow(request, monkeypatch):
     """Applies wherever it is imported, except to tests that ask for `prefect_url` themselves."""
-    if "prefect_url" not in request.node.function.__code__.co_varnames:
+    asked = "prefect_url" in request.node.function.__code__.co_varnames
+    if not (asked or os.environ.get("EVALRAIL_TEST_FLOWS")):
         monkeypatch.setattr("evalrail.flows.launch.launch_run", run_stages)
 
 

@@ -15,7 +15,7 @@ from evalrail.schemas.summary import (
     Tokens,
 )
 
-ANSWERED = pl.col("outcome") != "error"
+REPLIED = pl.col("outcome") != "error"
 REUSED = pl.col("reused_from").is_not_null()
 
 
@@ -58,7 +58,7 @@ def _scorer_means(scores: pl.DataFrame) -> dict[str, float | None]:
 
 def paid_for(scores: pl.DataFrame) -> float | None:
     """Return a model's cost. With no price at all it is unknown, even if nothing was paid."""
-    return cost_of(scores, ANSWERED, REUSED) if scores["cost_usd"].count() else None
+    return cost_of(scores, REPLIED, REUSED) if scores["cost_usd"].count() else None
 
 
 def cost_of(

@@ -31,8 +31,9 @@ def sql(
     runs: Several = (),
     store: str | Path | None = None,
 ) -> pl.DataFrame:
-    """Run DuckDB's SQL over the views runs, models, cases, replies, scores and results.
+    """Run DuckDB's SQL over the store's views.
 
+    They are runs, models, cases, replies, scores, results, variants and payments.
     `params` fill the query's `?` or `$name`. With `runs`, the views hold only those runs, each
     named as for `load_run`. No query can change a view or what it was read from.
     """

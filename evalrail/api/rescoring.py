@@ -1,5 +1,6 @@
 """Grading stored runs again."""
 
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,11 +8,12 @@ from typing import TYPE_CHECKING
 from evalrail.api.moments import moment
 from evalrail.api.naming import Several, names_of
 from evalrail.api.running import Location, Overrides
-from evalrail.errors import InputError, NotFoundError
+from evalrail.errors import DamagedError, InputError, NotFoundError
 from evalrail.flows.server import start_server
 
 if TYPE_CHECKING:
     from evalrail.schemas.rescoring import Rescored
+    from evalrail.schemas.run import Manifest
     from evalrail.stages.progress import Progress
     from evalrail.store import Store
     from evalrail.suite import Grading
@@ -50,7 +52,7 @@ def rescore(
     opened = Store(store, draft=dry_run)
     names = names_of(runs or (), scoring=False)
     run_ids = [opened.runs.identify(name) for name in names] or runs_of(opened, of_suite, since)
-    suite = suite or _own_suite(opened, run_ids)
+    suite = suite or _own_suite(opened, run_ids, overrides)
     grading = suite if isinstance(suite, Grading) else Grading.load(suite, overrides)
     if dry_run:
         from evalrail.stages.preview import Preview
@@ -62,10 +64,27 @@ def rescore(
     return launch_rescoring(rescoring_job(Job(grading, opened, progress), fresh), run_ids)
 
 
-def _own_suite(store: "Store", run_ids: list[str]) -> Path:
+def _own_suite(store: "Store", run_ids: list[str], overrides: Overrides) -> Path:
+    """Return the runs' one file, unless a `--set` that is not given again changed their grading."""
     from evalrail.store.codec import side_by_side
+    from evalrail.suite import Grading
+    from evalrail.suite.document import set_options, steps_of
 
-    files = {run.suite_file() for run in side_by_side(store.runs.get, run_ids)}
+    def readable(run_id: str) -> "Manifest | None":
+        with suppress(DamagedError):
+            return store.runs.get(run_id)
+        return None
+
+    runs = [run for run in side_by_side(readable, run_ids) if run and run.suite_path]
+    again = {key.partition("=")[0] for key in overrides}
+    for run in (run for run in runs if run.origin == "command"):
+        graded = [key for key in run.overrides if steps_of(key)[0] in Grading.model_fields]
+        if lost := [key for key in graded if key not in again]:
+            raise InputError(
+                f"Run {run.run_id} was started with {set_options(run.settings, lost)}. "
+                "Give that again, or name a suite with --with to go by its file alone."
+            )
+    files = {run.suite_file() for run in runs or [store.runs.get(run_ids[0])]}
     if len(files) > 1:
         raise InputError("These runs were started from different suites. Name one with --with.")
     return files.pop()

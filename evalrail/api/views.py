@@ -110,13 +110,15 @@ def _runs(run: Run) -> Iterator[Piece]:
 def _payments(run: Run) -> Iterator[Piece]:
     def read(columns: list[str]) -> pl.DataFrame:
         folder = run_folder(run.as_graded.run_id)
-        rows = run.store.replies.paid(folder, [*_PAYMENTS, "run_id", "error"])
+        rows = run.store.replies.paid(folder, list({*_PAYMENTS, "run_id", "error", "latency"}))
         recorded = [model.name for model in run.manifest.models if model.kind == "recorded"]
         return rows.filter(
             # A row with no run is a receipt for a verdict that a baseline's own folder holds.
             pl.col("run_id").is_not_null(),
             pl.col("error").is_null() | pl.col("cost_usd").is_not_null(),
             ~(pl.col("model").is_in(recorded) & (pl.col("kind") == "replies")),
+            # A recorded verdict took no time.
+            (pl.col("kind") != "verdicts") | pl.coalesce("latency", "cost_usd").is_not_null(),
         ).select(columns)
 
     yield Piece({}, read)

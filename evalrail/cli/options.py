@@ -1,5 +1,6 @@
 """Arguments and options that several commands take."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -52,3 +53,8 @@ def conditions(where: list[str] | None) -> dict[str, list[str]]:
             raise InputError("--where takes COLUMN=VALUE, as in --where domain=billing.")
         values.setdefault(name.strip(), []).append(value.strip())
     return values
+
+
+def command_on(name: str, run: object, store: str | None, *more: str) -> str:
+    """Return a command about a run, for the user to paste."""
+    return shlex.join(["evalrail", name, str(run), *(["--store", store] if store else []), *more])

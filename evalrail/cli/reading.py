@@ -76,14 +76,16 @@ def show(
         print_json(Diagnosed(**dict(summary), diagnosis=diagnosis))
         return
     show_run(loaded, summary, failures, diagnosis)
-    if summary.status == "incomplete" and summary.origin != "import":
+    scorings = loaded.scorings()
+    # What a rescoring left unresolved is for another rescoring to mend.
+    resumable = len(scorings) < 2 or any(model.outcomes.error for model in summary.models)
+    if summary.status == "incomplete" and summary.origin != "import" and resumable:
         from evalrail.suite.document import set_options
 
         given = set_options(loaded.manifest.settings, loaded.manifest.overrides)
-        say(
-            f"Unless it is still going, finish it with:\n  evalrail resume {summary.run_id} {given}"
-        )
-    if len(scorings := loaded.scorings()) > 1:
+        command = f"{options.command_on('resume', summary.run_id, store)} {given}".strip()
+        say(f"Unless it is still going, finish it with:\n  {command}")
+    if len(scorings) > 1:
         shown = {summary.scoring_id: " (shown)"}
         names = ", ".join(s.scoring_id + shown.get(s.scoring_id, "") for s in scorings)
         say(f"Scorings, oldest first: {names}", "dim")

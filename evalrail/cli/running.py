@@ -2,7 +2,6 @@
 
 import gc
 import json
-import shlex
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -16,7 +15,7 @@ from evalrail.cli import options
 from evalrail.cli.console import complain, plain, print_json, say, show_table, table
 from evalrail.cli.serving import run_remotely
 from evalrail.errors import StoreError
-from evalrail.report.figures import cost_range, count
+from evalrail.report.figures import estimate_rows
 
 if TYPE_CHECKING:
     from evalrail.cli.progress import TerminalProgress
@@ -100,9 +99,9 @@ def conduct(
     from evalrail.cli.progress import watching
 
     def how_to_resume() -> None:
-        given = {"--with": [suite], "--set": map(_masked, overrides or ()), "--store": [store]}
+        given = {"--with": [suite], "--set": map(_masked, overrides or ())}
         words = [str(w) for flag in given for value in given[flag] if value for w in (flag, value)]
-        command = shlex.join(["evalrail", "resume", str(progress.run_id), *words])
+        command = options.command_on("resume", progress.run_id, store, *words)
         say(f"What has arrived is saved. To finish the run:\n  {command}", "yellow", stderr=True)
 
     try:
@@ -135,8 +134,8 @@ def conduct(
     if summary.status == "incomplete":
         how_to_resume()
     elif len(summary.models) == 2 and not as_json:
-        words = ["evalrail", "compare", summary.run_id, *(["--store", store] if store else [])]
-        say(f"\nTo see whether the two really differ:\n  {shlex.join(words)}", "dim")
+        command = options.command_on("compare", summary.run_id, store)
+        say(f"\nTo see whether the two really differ:\n  {command}", "dim")
     return summary, progress
 
 
@@ -173,15 +172,10 @@ def check(
     say(f"{result.suite}: {result.cases:,} valid cases{variants}", "bold")
     say(f"\nThe first request to {result.models[0].name}:", "dim")
     say(json.dumps(result.models[0].request, indent=2, ensure_ascii=False) + "\n")
-    grid = table("", "requests", "reusable", "tokens in", "tokens out, at most", "cost")
-    for estimate in result.estimates:
-        name = "the judge, at worst" if estimate is result.judge else plain(estimate.name)
-        counts = estimate.requests, estimate.reusable, estimate.input_tokens
-        grid.add_row(
-            name,
-            *map(count, (*counts, estimate.max_output_tokens)),
-            cost_range(estimate.min_cost_usd, estimate.max_cost_usd),
-        )
+    head, *rows = estimate_rows(result)
+    grid = table(*head)
+    for row in rows:
+        grid.add_row(*map(plain, row))
     show_table(grid)
     for warning in result.warnings:
         say(warning, "yellow")

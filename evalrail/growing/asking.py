@@ -6,9 +6,10 @@ from typing import Generic, TypeVar
 
 import polars as pl
 
+from evalrail.analysis.summary import cost_of
 from evalrail.models.source import Source
 from evalrail.stages.aside import over_shards
-from evalrail.stages.collect import Collector
+from evalrail.stages.collect import ANSWERED, Collector
 from evalrail.stages.job import Job
 from evalrail.stages.requests import requests_for
 from evalrail.store.runs import suite_folder
@@ -54,8 +55,8 @@ def ask(
     replies = job.store.replies.read(log, ["case_id", "text", "finish_reason", "error", "cost_usd"])
     found: list[T | None] = []
     problem = job.stopped(source)
-    answered = requests.join(replies, "case_id", "left", maintain_order="left")
-    said = answered.select("text", "finish_reason", "error").iter_rows()
+    joined = requests.join(replies, "case_id", "left", maintain_order="left")
+    said = joined.select("text", "finish_reason", "error").iter_rows()
     for row, (text, finish_reason, error) in enumerate(said):
         try:
             if error:
@@ -64,9 +65,7 @@ def ask(
         except ValueError as unread:
             found.append(None)
             problem = problem or f"{source.label}: {str(unread).rstrip('.')}."
-    paid = replies.filter(pl.col("case_id").is_in(unpaid.implode()))
     # A reply that was of no use was still paid for.
-    spent = paid.filter(pl.col("error").is_null() | pl.col("finish_reason").is_not_null())[
-        "cost_usd"
-    ]
-    return Answers(found, problem, None if spent.has_nulls() else round(float(spent.sum()), 10))
+    answered = ANSWERED | pl.col("finish_reason").is_not_null()
+    earlier = ~pl.col("case_id").is_in(unpaid.implode())
+    return Answers(found, problem, cost_of(replies.filter(answered), answered, earlier))

@@ -6,8 +6,8 @@ import yaml
 from rich.console import Console
 from rich.table import Table
 
-from evalrail.report.figures import cost_range, count, pass_rate, percent, span
-from evalrail.report.rows import figure_rows, remarks
+from evalrail.report.figures import estimate_rows, pass_rate, percent, span
+from evalrail.report.rows import figure_rows, remarks, whole_cost
 from evalrail.report.text import plain
 from evalrail.schemas.change import Slice
 from evalrail.schemas.comparison import Comparison
@@ -71,7 +71,7 @@ def _lines(result: Record) -> Iterator[str]:
                     f"{change.model} was at {span(change.before, change.before_upper)}: "
                     f"{change.to_pass:,} now pass, and {change.to_fail:,} now fail."
                 )
-            yield from remarks(result)
+            yield from filter(None, [whole_cost(result), *remarks(result)])
             if result.gate:
                 yield f"Gate: {result.gate}. {result.gate_reason}"
         case ModelSummary():
@@ -91,15 +91,8 @@ def _lines(result: Record) -> Iterator[str]:
             yield from (*result.notes, result.conclusion)
         case Check():
             yield f"{result.suite}: {result.cases:,} valid cases"
-            rows = [
-                [
-                    "the judge, at worst" if e is result.judge else e.name,
-                    *map(count, (e.requests, e.reusable)),
-                    cost_range(e.min_cost_usd, e.max_cost_usd),
-                ]
-                for e in result.estimates
-            ]
-            yield from _table(["", "requests", "reusable", "cost"], rows)
+            head, *rows = estimate_rows(result)
+            yield from _table(head, rows)
             yield from result.warnings
         case _:
             fields = result.model_dump(mode="json", exclude_none=True)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from evalrail.schemas.estimate import Check
     from evalrail.schemas.summary import ModelSummary
 
 UNKNOWN = "-"
@@ -45,3 +46,15 @@ def seconds(value: float | None) -> str:
 
 def count(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def estimate_rows(check: "Check") -> list[list[str]]:
+    """Return a table of what a run would send and cost, with its head first."""
+    return [["", "requests", "reusable", "tokens in", "tokens out, at most", "cost"]] + [
+        [
+            "the judge, at worst" if each is check.judge else each.name,
+            *map(count, (each.requests, each.reusable, each.input_tokens, each.max_output_tokens)),
+            cost_range(each.min_cost_usd, each.max_cost_usd),
+        ]
+        for each in check.estimates
+    ]

@@ -26,8 +26,10 @@ def grading_key(job: Job) -> str:
 
 
 def gate_of(job: Job, run: Manifest) -> Gate:
-    """The service gives its runs a baseline, which a suite that names none must not take away."""
-    if job.suite.gate.baseline or run.origin not in ("schedule", "trigger"):
+    """A baseline that the service gave a run stays, unless `--set` gives another."""
+    changed = job.suite.file.overrides if job.suite.file else ()
+    given_then = run.origin in ("schedule", "trigger") and "gate.baseline" in run.overrides
+    if not given_then or any(override.startswith("gate.baseline") for override in changed):
         return job.suite.gate
     given = run.settings.get("gate", {}).get("baseline")
     return job.suite.gate.model_copy(update={"baseline": given})

@@ -1,5 +1,6 @@
 """Getting a reply to each request: from the log, from an earlier run, or by asking."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import polars as pl
@@ -16,6 +17,8 @@ from evalrail.store.replies import superseded_log
 ANSWERED = pl.col("error").is_null()
 # Replies in a part that is not worth compacting.
 LARGE_PART = 1000
+# Parts that are saved between two calls of `watch`.
+WATCH_EVERY = 10
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Collector:
     run_id: str
     log: str
     reuse: bool
+    # Called now and then while replies arrive. It raises if they are no longer wanted.
+    watch: Callable[[], object] = lambda: None
 
     def collect(self, requests: pl.DataFrame, check: Check | None = None) -> bool:
         """Return whether the log already held every reply. `check` gets a request's row number."""
@@ -82,6 +87,8 @@ class Collector:
             cost = float(replies["cost_usd"].sum()) if replies["cost_usd"].count() else None
             self.job.progress.advance(self.source.label, replies.height, cost)
             keys.append(replies["request_key"].filter(replies["error"].is_null()))
+            if len(keys) % WATCH_EVERY == 0:
+                self.watch()
         return keys
 
     def _copies(self, requests: pl.DataFrame) -> pl.DataFrame:

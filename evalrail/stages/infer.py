@@ -1,7 +1,9 @@
 """The second stage: get a shard's replies."""
 
+from contextlib import suppress
 from dataclasses import replace
 
+from evalrail.errors import StoreError
 from evalrail.stages.begin import reuses
 from evalrail.stages.collect import Collector
 from evalrail.stages.job import Job
@@ -12,10 +14,16 @@ from evalrail.store.replies import replies_log
 
 def infer(job: Job, work: Work) -> Work:
     shard, source = work.shard, job.sources[work.shard.model]
-    # Read again for each shard, so that a run which was deleted stops spending.
+    # Read again for each shard, and then now and then, so that a deleted run stops spending.
     run = job.store.runs.get(shard.run_id)
     cases = job.store.cases.read(work.cases, shard.start, shard.stop)
     requests = model_requests(job, shard.model, cases, run.repeats)
     reuse = reuses(job, shard.model, run.reuse, run.origin)
-    cached = Collector(job, source, run.run_id, replies_log(shard), reuse).collect(requests)
+
+    def watch() -> None:
+        with suppress(StoreError):
+            if job.store.check_readable():
+                job.store.runs.get(run.run_id)
+
+    cached = Collector(job, source, run.run_id, replies_log(shard), reuse, watch).collect(requests)
     return replace(work, cached=cached).noting(job.stopped(source))

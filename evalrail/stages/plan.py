@@ -5,6 +5,7 @@ from functools import cached_property
 import polars as pl
 from pydantic import Field, PositiveInt
 
+from evalrail.analysis.rates import FELL_SHORT
 from evalrail.cases import read_cases
 from evalrail.cases.perturbations import Paraphrase, Rewrite
 from evalrail.cases.selecting import filtered
@@ -104,7 +105,7 @@ class Plan:
             if scoring is None:
                 raise InputError(f"Run {run.run_id} was never graded. Resume it first.")
             scores = store.scorings.scores(list(scoring.scores.values()), ["case_id", "outcome"])
-            failed = scores.filter(~pl.col("outcome").is_in(["pass", "unscored"]))["case_id"]
+            failed = scores.filter(FELL_SHORT)["case_id"]
             cases = cases.filter(pl.col("id").is_in(failed.implode()))
             if cases.is_empty():
                 raise InputError(f"None of these cases failed in run {run.run_id}.")

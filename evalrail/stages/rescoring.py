@@ -22,6 +22,7 @@ from evalrail.stages.corrections import Corrected
 from evalrail.stages.job import Job
 from evalrail.stages.work import Work, work_of, work_on_variants
 from evalrail.store.codec import side_by_side
+from evalrail.store.draft import Draft
 
 # How many runs have shards in each stage at once.
 LANES = 4
@@ -131,8 +132,9 @@ def _fault(job: Job, side: Side) -> str | None:
         return None
     replies, cause = counted(raised.height, "reply", "replies"), raised["error"][0].rstrip(".")
     told = f"{replies} of {side.graded.model} could not be scored: {cause}."
-    # Embeddings may only be awaited, as they are in a dry run.
-    if not (job.embedders or side.scores["outcome"].is_in(["pass", "fail"]).any()):
+    # A dry run asks for no embeddings, so there they are only awaited.
+    awaited = job.embedders and isinstance(job.store.objects, Draft)
+    if not (awaited or side.scores["outcome"].is_in(["pass", "fail"]).any()):
         raise InputError(f"{told} Mend the scorer. The earlier scoring stays current.")
     return told
 

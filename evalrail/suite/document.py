@@ -62,7 +62,7 @@ def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
         document = _merge(document, written, "")
     for override in overrides:
         key, equals, text = override.partition("=")
-        steps = _steps(key)
+        steps = steps_of(key)
         if not (equals and steps):
             raise InputError("--set takes KEY=VALUE, as in --set params.max_tokens=64.")
         if len(steps) > limits.DEPTH or limits.too_deep(value := _value(text)):
@@ -78,17 +78,17 @@ def set_options(document: Document, keys: Sequence[str]) -> str:
     """Return the `--set` options, as typed in a shell, that give keys a document's values."""
     words = []
     for key in keys:
-        value: Any = document
-        # A later `--set` may have replaced what holds the key.
+        # A stored suite leaves out a null key. A later `--set` may have replaced what held a key.
+        value: Any = {steps_of(key)[0]: None} | document
         with suppress(LookupError, TypeError, ValueError):
-            for step in _steps(key):
+            for step in steps_of(key):
                 value = value[int(step) if isinstance(value, list) else step]
             bare = isinstance(value, str) and _value(value) == value
             words += ["--set", f"{key}={value if bare else json.dumps(value, ensure_ascii=False)}"]
     return shlex.join(words)
 
 
-def _steps(key: str) -> list[str]:
+def steps_of(key: str) -> list[str]:
     return re.findall(r"[^.\[\]\s]+", key)
 
 

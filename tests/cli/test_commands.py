@@ -208,6 +208,7 @@ def test_the_demo_runs_on_the_temporary_server_with_no_noise(spawn, project):
     ]
     [model] = evalrail.load_run().summary.models
     assert (model.passed_by_rules, model.passed_by_judge, model.outcomes.fail) == (23, 5, 12)
+    assert evalrail.sql("SELECT * FROM payments").is_empty()
 
 
 async def in_a_running_loop(path):

@@ -203,3 +203,16 @@ def test_a_scorer_that_always_raises_is_named_and_changes_nothing(provider, suit
     assert (ended.code, "AttributeError" in ended.err) == (2, True)
     assert evalrail.load_run().summary == old
     assert "1 reply of m could not be scored" in rescored("once", "--dry-run").out
+
+
+def test_a_runs_own_suite_is_not_taken_without_the_set_that_changed_its_grading(
+    provider, suite, cli
+):
+    path = suite(right=1, rescued=1, judge=provider.endpoint())
+    evalrail.run(path, overrides={"judge": None, "prompt.system": "Be brief."})
+
+    refused = cli("rescore", "latest")
+
+    assert (refused.code, "started with --set judge=null. Give" in refused.err) == (2, True)
+    assert cli("rescore", "latest", "--set", "judge=null").code == 0
+    assert provider.asked("judge") == []

@@ -182,6 +182,19 @@ def test_a_regression_that_a_tick_caught_is_told_once_and_survives_a_rescoring(s
     assert len(site.provider.asked("m")) == 40
 
 
+def test_a_schedules_baseline_beats_the_suites_in_a_rescoring_too(site):
+    site.suite("qa", gate={"baseline": "pinned"})
+    config = site.write()
+    run(regression, config, "qa")
+    for _ in range(2):
+        run(regression, config, "qa", baseline="previous")
+    before = evalrail.load_run().summary.models[0].baseline.run_id
+
+    [after] = evalrail.rescore("latest")
+
+    assert before == after.models[0].baseline.run_id == evalrail.load_run("latest~1").summary.run_id
+
+
 def test_a_schedule_that_leaves_the_config_leaves_prefect(site, prefect, deployed):
     *_, schedule = deployed(site.write(schedules=[{"suite": "qa", "cron": "0 2 29 2 *"}]))
 

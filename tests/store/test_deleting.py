@@ -1,3 +1,4 @@
+import asyncio
 import io
 from datetime import UTC, datetime, timedelta
 from threading import Lock
@@ -209,19 +210,26 @@ def test_a_run_keeps_the_replies_that_it_reused_from_a_deleted_one(suite, provid
     assert (third.models[0].reused, len(provider.requests)) == (3, 3)
 
 
-def test_a_run_that_is_deleted_while_it_runs_stops_and_leaves_nothing(suite, provider):
+@pytest.mark.parametrize("shard_size", [2, 5000])
+def test_a_run_that_is_deleted_while_it_runs_stops_and_leaves_nothing(
+    suite, provider, monkeypatch, shard_size
+):
+    monkeypatch.setattr("evalrail.models.asker.SAVE_EVERY", 0.01)
     once = Lock()
 
     def deleting(_):
         if once.acquire(blocking=False):
             delete("latest")
+        return asyncio.sleep(0.05)
 
     provider.on("m", deleting)
 
     with pytest.raises(NotFoundError, match="was deleted while it was running"):
-        evalrail.run(suite(right=40, shard_size=2, models=[provider.model(concurrency=1)]))
+        evalrail.run(
+            suite(right=200, shard_size=shard_size, models=[provider.model(concurrency=1)])
+        )
 
-    assert len(provider.requests) < 20
+    assert len(provider.requests) < 100
     assert [key for key in keys(Store()) if "validations" not in key] == ["evalrail.json"]
 
 
