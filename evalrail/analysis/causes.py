@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from evalrail.schemas.case import matching
+from evalrail.schemas.reply import NEVER_SENT
 from evalrail.schemas.reporting import CauseRule
 from evalrail.schemas.run import Scoring
 from evalrail.schemas.settings import as_list
@@ -15,7 +16,7 @@ from evalrail.schemas.settings import as_list
 FAILED_MARKS = pl.col("scorers").list.filter(~pl.element().struct["passed"])
 DETAILS = FAILED_MARKS.list.eval(pl.element().struct["detail"]).list.join("\n")
 
-NEVER_SENT = "never sent"
+UNSENT = "never sent"
 
 _DECLINING = (
     r"^.{0,80}(\b(I|we)( am|['’]m| are)? (cannot|can ?['’]?t|won['’]t|will not|unable to|"
@@ -36,9 +37,9 @@ _BUILT_IN: dict[str, tuple[str, list[dict[str, Any]]]] = {
         "Shorten the prompt or the context, or use a model with a longer context window.",
         [{"outcome": "error", "error": r"context.(length|window)|prompt is too long"}],
     ),
-    NEVER_SENT: (
+    UNSENT: (
         "The run stopped before it came to these. Mend the cause, then `evalrail resume` the run.",
-        [{"outcome": "error", "error": "^the request was never sent"}],
+        [{"outcome": "error", "error": f"^{NEVER_SENT}"}],
     ),
     "provider trouble": (
         "These say nothing of quality. Mend what the error names, then `evalrail resume` the run.",

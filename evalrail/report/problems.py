@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from evalrail.analysis.causes import NEVER_SENT
+from evalrail.analysis.causes import UNSENT
 from evalrail.analysis.rates import PASSED
 from evalrail.analysis.results import StoredRun
 from evalrail.analysis.wording import chance
@@ -35,7 +35,7 @@ class Problem:
 def problems(run: StoredRun, diagnosis: Sequence[Diagnosis]) -> Iterator[Problem]:
     clusters = [(of, cluster) for of in diagnosis for cluster in of.clusters]
     # Requests that were never sent only follow from whatever stopped the run.
-    clusters.sort(key=lambda found: (found[1].cause == NEVER_SENT, -found[1].count))
+    clusters.sort(key=lambda found: (found[1].cause == UNSENT, -found[1].count))
     biggest = clusters[:SHOWN]
     shown = [(of, cluster, cluster.examples[0]) for of, cluster in biggest]
     # Where there is room, each of some assorted failures is a problem of its own.

@@ -18,6 +18,8 @@ from evalrail.schemas.settings import Texts, as_list, as_text
 
 # Arguments that nest deeper than this are malformed.
 DEEPEST = 64
+# The error of a planned reply that was not asked for.
+NEVER_SENT = "the request was never sent"
 
 TokenCount = Annotated[int, Field(ge=0, lt=2**31)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]

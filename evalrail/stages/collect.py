@@ -37,9 +37,10 @@ class Collector:
         """Return whether the log already held every reply. `check` gets a request's row number."""
         store, label = self.job.store, self.source.label
         store.replies.recover(self.log)
+        begun, rows = bool(store.replies.files(self.log)), requests.with_row_index("row")
         # Writing large parts again gains nothing, unless one holds rows that another replaces.
-        parts = 1 if store.replies.files(self.log) else max(2, requests.height // LARGE_PART)
-        missing = self.missing(requests.with_row_index("row"))
+        parts = 1 if begun else max(2, requests.height // LARGE_PART)
+        missing = self.missing(rows) if begun else rows
         keys = [self._unindexed(requests.join(missing, PLANNED, "anti")["request_key"])]
         if complete := missing.is_empty():
             self.job.progress.advance(label, requests.height)

@@ -9,6 +9,7 @@ from evalrail.stages.collect import Collector
 from evalrail.stages.job import Job
 from evalrail.stages.requests import model_requests
 from evalrail.stages.work import Work
+from evalrail.store.removal import refuse_deleted
 from evalrail.store.replies import replies_log
 
 
@@ -22,8 +23,7 @@ def infer(job: Job, work: Work) -> Work:
 
     def watch() -> None:
         with suppress(StoreError):
-            if job.store.check_readable():
-                job.store.runs.get(run.run_id)
+            refuse_deleted(job.store, run.run_id)
 
     cached = Collector(job, source, run.run_id, replies_log(shard), reuse, watch).collect(requests)
     return replace(work, cached=cached).noting(job.stopped(source))

@@ -6,6 +6,7 @@ from functools import partial
 import polars as pl
 
 from evalrail.schemas.keys import digest
+from evalrail.schemas.reply import NEVER_SENT
 from evalrail.schemas.tables import PLANNED, REPLIES, SCORES
 from evalrail.scorers.similarity import Embed
 from evalrail.stages.embed import embed
@@ -17,8 +18,6 @@ from evalrail.suite import Grading
 
 # Raise this when a change here could change an outcome: it is part of the cache key.
 VERSION = 1
-
-NEVER_SENT = "the request was never sent"
 
 _BULKY = ("request", "response", "request_key", "started_at", "finished_at", "run_id")
 _REPLY_COLUMNS = [name for name in REPLIES.polars if name not in _BULKY]

@@ -28,18 +28,25 @@ def unless_deleted(store: "Store", run_id: str) -> Iterator[None]:
     try:
         yield
     except (DamagedError, NotFoundError):
-        _refuse_deleted(store, run_id)
+        _clear_if_deleted(store, run_id)
         raise
-    _refuse_deleted(store, run_id)
+    _clear_if_deleted(store, run_id)
 
 
-def _refuse_deleted(store: "Store", run_id: str) -> None:
+def refuse_deleted(store: "Store", run_id: str) -> None:
     # A store that has vanished altogether, as a lost mount does, has deleted nothing.
     if not store.runs.find(run_id) and store.check_readable():
+        raise NotFoundError(f"Run {run_id} was deleted while it was running.") from None
+
+
+def _clear_if_deleted(store: "Store", run_id: str) -> None:
+    try:
+        refuse_deleted(store, run_id)
+    except NotFoundError:
         # While the manifest is there, the deletion has yet to clear the folder, or to be undone.
         if store.runs.is_erased(run_id):
             erase(store, [run_id])
-        raise NotFoundError(f"Run {run_id} was deleted while it was running.") from None
+        raise
 
 
 def _needed(store: "Store", parts: set[str]) -> set[str]:

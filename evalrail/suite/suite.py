@@ -31,7 +31,7 @@ from evalrail.schemas.keys import to_json
 from evalrail.schemas.reporting import Reporting
 from evalrail.schemas.settings import Text, as_list, explain, repeated
 from evalrail.scorers import Rules
-from evalrail.suite.document import Document, lineage, read_document
+from evalrail.suite.document import Document, lineage, read_document, steps_of
 from evalrail.suite.document import suite_file as suite_file
 from evalrail.suite.variables import expand, use_dotenv
 
@@ -205,7 +205,7 @@ def _sources(problem: str, path: Path, overrides: Sequence[str]) -> str:
     """Name the files, and `--set`, that wrote the key with which a problem's line starts."""
     key = re.split(r'[.\[:"]', problem.removeprefix('there is no key "'))[0]
     names = [os.path.relpath(file, path.parent) for file, keys in lineage(path) if key in keys]
-    if any(re.split(r"[.\[=]", override)[0] == key for override in overrides):
+    if any(steps_of(override.partition("=")[0])[0] == key for override in overrides):
         names.append("--set")
     return " or ".join(names) or path.name
 
