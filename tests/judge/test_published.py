@@ -54,7 +54,7 @@ def test_nq301s_labels_correct_gpt4s_verdicts(public_data, suite, project, sheet
     sizes = dict(replies["stratum"].value_counts().rows())
     fixed = {"model": "m", "scoring_id": "s", "drawn_at": datetime.now(UTC), "cases": 1490}
     intervals, alone = [], []
-    for seed in range(400):
+    for seed in range(2000):
         rows = draw(replies, 150, seed).rows()
         drawn = {name: [row[1:3] for row in rows if row[3] == name] for name in sizes}
         sample = best_sample([Draw(**fixed, seed=seed, sizes=sizes, replies=drawn)], labels)
